@@ -1,0 +1,167 @@
+package sdk
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// A call answers with what it has once it passes either bound, and the host sends the rest again. So a slow component
+// is never taken for a hung one, and a batch that inflates stays within memory.
+const (
+	answerAfter = time.Second
+	answerBytes = 32 << 20
+)
+
+// batch is one Convert or Write call.
+type batch struct {
+	request *pb.BatchRequest
+	due     time.Time
+	// metadata fetches, at most once, what the host left out.
+	metadata func() (*pb.MetadataResponse, error)
+	lost     error // why that failed
+}
+
+func (s *server) newBatch(ctx context.Context, request *pb.BatchRequest) *batch {
+	b := &batch{request: request, due: time.Now().Add(answerAfter)}
+	b.metadata = sync.OnceValues(func() (response *pb.MetadataResponse, _ error) {
+		response, b.lost = pb.NewBatchesClient(s.host).Metadata(ctx, &pb.MetadataRequest{Batch: request.Batch})
+		return response, b.lost
+	})
+	return b
+}
+
+func (b *batch) message(i int) *Message {
+	m := fromWire(b.request.Messages[i])
+	if m.metadata == nil {
+		m.fetch = func() *pb.Metadata {
+			if response, _ := b.metadata(); i < len(response.GetMetadata()) {
+				return response.Metadata[i]
+			}
+			return nil
+		}
+	}
+	return m
+}
+
+// respond fails the whole call if a component went on without metadata that it had asked for.
+func (b *batch) respond(outcomes []*pb.Outcome) (*pb.BatchResponse, error) {
+	if b.lost != nil {
+		return nil, fmt.Errorf("fetching metadata from the host: %w", b.lost)
+	}
+	return &pb.BatchResponse{Outcomes: outcomes}, nil
+}
+
+func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.BatchResponse, error) {
+	chain, err := s.handlers(request.Instances)
+	if err != nil {
+		return nil, err
+	}
+	b, size := s.newBatch(ctx, request), 0
+	outcomes := make([]*pb.Outcome, 0, len(request.Messages))
+	for i := range request.Messages {
+		outcome := &pb.Outcome{}
+		if err := convert(ctx, chain, b.message(i), outcome); err != nil {
+			outcome = &pb.Outcome{Failure: toFailure(err)}
+		}
+		outcomes = append(outcomes, outcome)
+		for _, m := range outcome.Messages {
+			size += len(m.Body)
+		}
+		if outcome.Failure.GetPassing() || size > answerBytes || time.Until(b.due) < 0 {
+			break
+		}
+	}
+	return b.respond(outcomes)
+}
+
+// convert adds to outcome whatever is left of m at the end of the chain.
+func convert(ctx context.Context, chain []*instance, m *Message, outcome *pb.Outcome) error {
+	for i, in := range chain {
+		if err := in.call(ctx, m); err != nil {
+			return err
+		}
+		if !m.replaced {
+			continue
+		}
+		parts := m.parts
+		m.replaced, m.parts = false, nil
+		for _, part := range parts {
+			if part.metadata == nil && part.fetch == nil {
+				part.metadata, part.fetch = m.metadata, m.fetch
+			}
+			if err := convert(ctx, chain[i+1:], part, outcome); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	outcome.Messages = append(outcome.Messages, m.answer())
+	return nil
+}
+
+func (s *server) Write(ctx context.Context, request *pb.BatchRequest) (*pb.BatchResponse, error) {
+	sinks, err := s.handlers(request.Instances)
+	if err != nil {
+		return nil, err
+	}
+	sink, b := sinks[0], s.newBatch(ctx, request)
+	ctx = context.WithValue(ctx, linkKey{}, sink.host)
+	var started []*Message
+	var refused error
+	for i := range request.Messages {
+		m := b.message(i)
+		if refused = sink.call(ctx, m); refused != nil {
+			break
+		}
+		started = append(started, m)
+		if time.Until(b.due) < 0 {
+			break
+		}
+	}
+	outcomes := make([]*pb.Outcome, 0, len(started)+1)
+	for _, m := range started {
+		outcomes = append(outcomes, sink.confirmed(ctx, m))
+	}
+	if refused != nil {
+		outcomes = append(outcomes, &pb.Outcome{Failure: toFailure(refused)})
+	}
+	return b.respond(outcomes)
+}
+
+// confirmed waits for the outcome of a write that has been started.
+func (in *instance) confirmed(ctx context.Context, m *Message) *pb.Outcome {
+	if m.confirm != nil {
+		if err := in.guard(func() error { return m.confirm(ctx) }); err != nil {
+			return &pb.Outcome{Failure: toFailure(err)}
+		}
+	}
+	if m.result == nil {
+		return &pb.Outcome{}
+	}
+	return &pb.Outcome{Messages: []*pb.Message{m.result.whole()}}
+}
+
+func (in *instance) call(ctx context.Context, m *Message) error {
+	return in.guard(func() error {
+		if len(in.accepts) > 0 && !slices.Contains(in.accepts, m.Type) {
+			return fmt.Errorf("it takes %s, and the message is %s", in.accepts[0].Name(), m.Type.Name())
+		}
+		return in.handle(ctx, m)
+	})
+}
+
+// guard runs the author's code, and puts the component's name on its error or panic.
+func (in *instance) guard(work func() error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s: %w", in.name, err)
+		}
+	}()
+	defer recovered(&err)
+	return work()
+}

@@ -1,0 +1,160 @@
+package sdk
+
+import (
+	"context"
+	"maps"
+
+	"github.com/google/uuid"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// Type says how to read a body. The type at the end of a chain is the type of the topic.
+type Type = pb.Type
+
+// A message from the broker starts as String (text), Binary (other bytes) or JSON (an AMQP map, list, number or null).
+const (
+	String = pb.Type_TYPE_STRING // UTF-8 text
+	JSON   = pb.Type_TYPE_JSON   // one JSON document
+	Int64  = pb.Type_TYPE_INT64  // an integer as decimal text
+	Double = pb.Type_TYPE_DOUBLE // a finite number as JSON writes it
+	Binary = pb.Type_TYPE_BINARY // any bytes
+)
+
+// Message is one message. A converter changes it in place.
+type Message struct {
+	Body        []byte
+	Type        Type
+	ContentType string
+	// Topic is empty for a converter, and setting it overrides the topic template. For a sink it is the path of the
+	// message's topic, if the service publishes one.
+	Topic string
+
+	metadata *pb.Metadata
+	fetch    func() *pb.Metadata // gets metadata that the host left out
+	changed  bool                // metadata is this message's own copy, and has to go back
+
+	replaced bool
+	parts    []*Message
+	result   *Message
+	confirm  func(context.Context) error
+}
+
+// Value is one property, annotation, field or header. Native gives it as a Go value, Format as text, and it marshals
+// to exact JSON. A nil *Value is a missing one, and its methods work.
+type Value = pb.Value
+
+// UUID is an AMQP uuid.
+type UUID = uuid.UUID
+
+// Decimal is an AMQP decimal's exact digits.
+type Decimal = pb.Decimal
+
+// MessageKey names the header that is the same on every attempt at a message: what a receiver needs to spot repeats.
+const MessageKey = pb.MessageKey
+
+// Lookup finds a name as topic templates do: among the JMS headers and routingKey, then the properties, then the
+// annotations.
+func (m *Message) Lookup(name string) *Value { return m.read().Lookup(name) }
+
+// Properties gives the application properties. Change them with SetProperty, never through the map.
+func (m *Message) Properties() map[string]*Value { return m.read().GetProperties() }
+
+// Annotations gives the message annotations, to read only.
+func (m *Message) Annotations() map[string]*Value { return m.read().GetAnnotations() }
+
+// Fields gives those of the AMQP header and properties that are set: durable, priority, ttl, deliveryCount, messageId,
+// userId, to, subject, replyTo, correlationId, contentEncoding, absoluteExpiryTime, creationTime, groupId,
+// groupSequence and replyToGroupId. Change them with SetField, never through the map.
+func (m *Message) Fields() map[string]*Value { return m.read().GetFields() }
+
+// SetProperty sets an application property; nil removes it. Strings, booleans, numbers, []byte, time.Time, UUID,
+// Decimal and *Value keep their type. Anything else travels as JSON, and it panics if that cannot be written.
+func (m *Message) SetProperty(name string, value any) { set(&m.own().Properties, name, value) }
+
+// SetField sets one of Fields, as SetProperty does.
+func (m *Message) SetField(name string, value any) { set(&m.own().Fields, name, value) }
+
+// SetKey replaces the MessageKey header, for a part that has an identity of its own.
+func (m *Message) SetKey(key string) { set(&m.own().Headers, MessageKey, key) }
+
+// With makes a new message that has m's type, topic and metadata, and the given body.
+func (m *Message) With(body []byte) *Message {
+	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, metadata: m.metadata, fetch: m.fetch}
+	if m.changed {
+		part.own()
+	}
+	return part
+}
+
+// Split makes a converter pass on parts in place of m. Make them with With.
+func (m *Message) Split(parts ...*Message) { m.replaced, m.parts = true, parts }
+
+// Skip makes a converter drop m on purpose: it is settled, and goes no further.
+func (m *Message) Skip() { m.Split() }
+
+// SetResult gives a sink's answer. A service that replies uses the answer of its last sink.
+func (m *Message) SetResult(result *Message) { m.result = result }
+
+// Confirm lets a sink overlap its writes. Write starts the work and returns; wait is called once the rest of the
+// batch has been started, in order, and its error is the message's outcome. It may still call SetResult.
+func (m *Message) Confirm(wait func(context.Context) error) { m.confirm = wait }
+
+func (m *Message) read() *pb.Metadata {
+	if m.metadata == nil && m.fetch != nil {
+		m.metadata = m.fetch()
+	}
+	return m.metadata
+}
+
+// own copies the metadata before its first change, because the parts of a message share it.
+func (m *Message) own() *pb.Metadata {
+	if !m.changed {
+		shared := m.read()
+		m.changed, m.metadata = true, &pb.Metadata{
+			Properties:  maps.Clone(shared.GetProperties()),
+			Annotations: shared.GetAnnotations(),
+			Fields:      maps.Clone(shared.GetFields()),
+			Headers:     maps.Clone(shared.GetHeaders()),
+		}
+	}
+	return m.metadata
+}
+
+func set(values *map[string]*Value, name string, native any) {
+	value, wrapped := native.(*Value)
+	if native == nil || wrapped && value == nil {
+		delete(*values, name)
+		return
+	}
+	if !wrapped {
+		var err error
+		if value, err = pb.ValueOf(native); err != nil {
+			panic("the value for " + name + " cannot be sent: " + err.Error())
+		}
+	}
+	if *values == nil {
+		*values = map[string]*Value{}
+	}
+	(*values)[validText(name)] = value
+}
+
+// Template is text with ${name} placeholders, as in a topic template.
+type Template struct{ parsed pb.Template }
+
+// ParseTemplate reads a template.
+func ParseTemplate(text string) (Template, error) {
+	parsed, err := pb.ParseTemplate(text)
+	return Template{parsed}, err
+}
+
+// Fill replaces each placeholder by what Lookup finds in m, passed through escape unless that is nil. ${topic} is the
+// message's topic, if it has one. A missing or empty value is an error.
+func (t Template) Fill(m *Message, escape func(string) string) (string, error) {
+	return t.parsed.Fill(func(name string) *Value {
+		if name == "topic" && m.Topic != "" {
+			return pb.Text(m.Topic)
+		}
+		return m.Lookup(name)
+	}, escape)
+}

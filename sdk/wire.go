@@ -1,0 +1,61 @@
+package sdk
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// This file maps messages and errors to the protocol and back.
+
+func fromWire(w *pb.Message) *Message {
+	if w == nil {
+		return nil
+	}
+	return &Message{Body: w.Body, Type: w.Type, ContentType: w.ContentType, Topic: w.Topic, metadata: w.Metadata}
+}
+
+// answer leaves out metadata that the host already has.
+func (m *Message) answer() *pb.Message {
+	w := &pb.Message{Body: m.Body, Type: m.Type, ContentType: validText(m.ContentType), Topic: validText(m.Topic)}
+	if m.changed {
+		w.Metadata = m.metadata
+	}
+	return w
+}
+
+// whole is for a message that has to stand alone.
+func (m *Message) whole() *pb.Message {
+	if m == nil {
+		return nil
+	}
+	w := m.answer()
+	w.Metadata = m.read()
+	return w
+}
+
+// validText guards a protobuf string, where one invalid byte would fail the whole batch.
+func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// maxReason bounds an error's text, which may quote a whole body.
+const maxReason = 4096
+
+func toFailure(err error) *pb.Failure {
+	if err == nil {
+		return nil
+	}
+	reason := err.Error()
+	f := &pb.Failure{Reason: validText(reason[:min(len(reason), maxReason)]), Passing: IsPassing(err)}
+	if known, ok := errors.AsType[*failure](err); ok {
+		f.Attempts = known.attempts
+	}
+	return f
+}
+
+func fromFailure(f *pb.Failure) error {
+	if f == nil {
+		return nil
+	}
+	return &failure{error: errors.New(f.Reason), passing: f.Passing, attempts: f.Attempts}
+}
