@@ -1,0 +1,167 @@
+// Package sdktest runs a component in a unit test as the host would, with every call and answer serialised, but with
+// no process, socket or broker. It works inside testing/synctest.
+//
+//	func TestTrim(t *testing.T) {
+//		trim := sdktest.New(t, component, "")
+//		if got := trim.One(sdktest.Text(" a ")); got.Body != "a" {
+//			t.Errorf("got %q", got.Body)
+//		}
+//	}
+//
+// [Instance.Golden] compares outcomes with files, and [Conform] checks what the host expects of every component.
+package sdktest
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+	"github.com/sluice-gateway/sluice/sdk"
+)
+
+// instanceID names the only instance of each server.
+const instanceID = 1
+
+// Instance is one configured use of a component. It is closed when the test ends.
+type Instance struct {
+	// Pipeline stands in for the chain, topic and sinks behind a service. Left nil, every message passes unchanged.
+	Pipeline func(Message) ([]Message, error)
+	// Broker judges each message that a sink or service sends. Left nil, it accepts all.
+	Broker func(Sent) error
+
+	t         testing.TB
+	plugin    pb.PluginClient
+	host      *host
+	component *pb.Component
+	plan      *sdk.Plan
+	close     func() error
+}
+
+// New configures a component with parameters, a JSON object or "", and ends the test if it refuses them.
+func New(t testing.TB, component *sdk.Component, parameters string) *Instance {
+	t.Helper()
+	in, err := Configure(t, component, parameters, nil)
+	if err != nil {
+		t.Fatalf("the component refused the parameters %s: %v", parameters, err)
+	}
+	return in
+}
+
+// Configure is New for a test that expects a refusal, or that sets what sdk.SettingOf gives. setting may be nil.
+func Configure(t testing.TB, component *sdk.Component, parameters string, setting *sdk.Setting) (*Instance, error) {
+	t.Helper()
+	conn := loopback{}
+	in := &Instance{t: t, plugin: pb.NewPluginClient(conn)}
+	in.host = newHost(in)
+	pb.RegisterPluginServer(conn, sdk.NewServer(conn, component))
+	pb.RegisterHostServer(conn, in.host)
+	pb.RegisterBatchesServer(conn, in.host)
+
+	description, err := in.plugin.Describe(t.Context(), &pb.DescribeRequest{})
+	if err != nil {
+		t.Fatalf("the component cannot describe itself: %v", err)
+	}
+	in.component = description.Components[0]
+	if setting == nil {
+		setting = &sdk.Setting{Service: "test", PollIntervalMs: 1000, PollTimeoutMs: 60_000}
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	configured, err := in.plugin.Configure(ctx, &pb.ConfigureRequest{
+		Instance: instanceID, Kind: in.component.Kind, Name: in.component.Name, Parameters: parameters, Setting: setting,
+	})
+	if err != nil {
+		return nil, errors.New(status.Convert(err).Message())
+	}
+	in.plan = configured.Plan
+	in.close = sync.OnceValue(func() error {
+		_, err := in.plugin.Close(context.Background(), &pb.InstanceRequest{Instance: instanceID})
+		return err
+	})
+	t.Cleanup(in.Close)
+	return in, nil
+}
+
+// Close ends the use before the test does, and fails the test if the component's Close gives an error.
+func (in *Instance) Close() {
+	if err := in.close(); err != nil {
+		in.t.Errorf("closing the component: %v", err)
+	}
+}
+
+// Description is what the component tells the host about itself, its schema included.
+func (in *Instance) Description() *pb.Component { return in.component }
+
+// Outcome is what became of one message.
+type Outcome struct {
+	// Messages are what a converter passes on, or a sink's result.
+	Messages []Message
+	// Err is why it failed. sdk.IsPassing tells an outage from a bad message.
+	Err error
+}
+
+// Call gives one message to a converter or sink.
+func (in *Instance) Call(m Message) ([]Message, error) {
+	in.t.Helper()
+	outcome := in.Batch(m)[0]
+	return outcome.Messages, outcome.Err
+}
+
+// One is Call for a message that must give exactly one message back.
+func (in *Instance) One(m Message) Message {
+	in.t.Helper()
+	messages, err := in.Call(m)
+	if err != nil || len(messages) != 1 {
+		in.t.Fatalf("want one message, got %d and the error %v", len(messages), err)
+	}
+	return messages[0]
+}
+
+// Batch gives messages to a converter or sink at once, and has an outcome for each. As the host does, it sends again
+// those that a call left unanswered, and leaves the metadata out until the component asks for it.
+func (in *Instance) Batch(messages ...Message) []Outcome {
+	in.t.Helper()
+	outcomes, err := in.batch(messages)
+	if err != nil {
+		in.t.Fatalf("calling the component: %v", err)
+	}
+	return outcomes
+}
+
+func (in *Instance) batch(messages []Message) ([]Outcome, error) {
+	call := in.plugin.Convert
+	if in.component.Kind == pb.Kind_KIND_SINK {
+		call = in.plugin.Write
+	}
+	var outcomes []Outcome
+	for len(outcomes) < len(messages) {
+		request := &pb.BatchRequest{Instances: []uint64{instanceID}}
+		var metadata []*pb.Metadata
+		for _, m := range messages[len(outcomes):] {
+			w := m.wire()
+			request.Messages, metadata, w.Metadata = append(request.Messages, w), append(metadata, w.Metadata), nil
+		}
+		request.Batch = in.host.lastID.Add(1)
+		in.host.batches.Store(request.Batch, metadata)
+		response, err := call(in.t.Context(), request)
+		in.host.batches.Delete(request.Batch)
+		if err != nil {
+			return nil, err
+		}
+		for i, answer := range response.Outcomes {
+			outcome := Outcome{Err: fromFailure(answer.Failure)}
+			for _, w := range answer.Messages {
+				if w.Metadata == nil && in.component.Kind == pb.Kind_KIND_CONVERTER {
+					w.Metadata = metadata[i]
+				}
+				outcome.Messages = append(outcome.Messages, fromWire(w))
+			}
+			outcomes = append(outcomes, outcome)
+		}
+	}
+	return outcomes, nil
+}
