@@ -1,0 +1,36 @@
+// Package converters holds the standard converters. They use the public SDK alone, as any other plugin does.
+package converters
+
+import "github.com/sluice-gateway/sluice/sdk"
+
+// All gives every standard converter, bound by the limits that the host put in the environment.
+func All() []*sdk.Component {
+	l := limitsFromEnvironment()
+	return []*sdk.Component{
+		sdk.Convert("$TextMessageToStringConverter", textToString).Produces(sdk.String).
+			Summary("Takes a message's text. Bytes are read in the charset of the content type, or as UTF-8."),
+		sdk.Convert("$TextMessageToJSONConverter", l.toJSON).Produces(sdk.JSON).
+			Summary("Takes a message's text as one JSON document, unchanged."),
+		sdk.Convert("$BytesMessageToJSONConverter", l.toJSON).Produces(sdk.JSON).
+			Summary("Takes a message's bytes as one JSON document, read in the charset of the content type, or as UTF-8."),
+		sdk.Convert("$BytesMessageToBinaryConverter", bytesToBinary).Produces(sdk.Binary).
+			Summary("Takes a message's bytes as they are."),
+		sdk.Convert("$MapMessageToJSONConverter", l.toJSON).Produces(sdk.JSON).
+			Summary("Takes an AMQP map or list as JSON."),
+		sdk.Convert("$MessageToJSONConverter", l.messageToJSON).Produces(sdk.JSON).
+			Summary(`Turns any message into {"body", "applicationProperties", "properties"}. Text stays a string; other bytes are base64, marked by "bodyEncoding".`),
+
+		sdk.Convert("$Object_to_String", toString).Produces(sdk.String).
+			Summary("Makes any value text. A JSON string loses its quotes."),
+		sdk.Convert("$Object_to_Long", toLong).Produces(sdk.Int64).
+			Summary("Reads a whole number that fits 64 bits."),
+		sdk.Convert("$Object_to_Double", toDouble).Produces(sdk.Double).
+			Summary("Reads a finite number. A 64-bit integer that would be rounded fails."),
+		sdk.Convert("$Object_to_BINARY", toBinary).Produces(sdk.Binary).
+			Summary("Takes the bytes of any value."),
+		sdk.Convert("$Object_to_JSON", l.toJSON).Produces(sdk.JSON).
+			Summary("Makes a number, or text or bytes that hold JSON, a JSON value."),
+		sdk.Convert("$JSON_to_String", jsonToString).Accepts(sdk.JSON).Produces(sdk.String).
+			Summary("Gives a JSON document as text, exactly as it is written."),
+	}
+}

@@ -1,0 +1,105 @@
+package converters
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sluice-gateway/sluice/sdk"
+)
+
+// lenient takes all that RFC 8259 allows: repeated names and lone surrogates. UTF-8 is checked before, by text.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+// toJSON checks that the body is JSON. It allocates nothing for a valid one in UTF-8.
+func (l limits) toJSON(_ context.Context, m *sdk.Message) error {
+	body, err := document(m, "")
+	if err != nil {
+		return err
+	}
+	if err := l.checkDepth(body); err != nil {
+		return err
+	}
+	if !jsontext.Value(body).IsValid(lenient...) {
+		return notJSON(body)
+	}
+	// A type such as application/cloudevents+json says more than plain JSON, and is still true.
+	if strings.HasSuffix(m.ContentType, "+json") {
+		m.Body, m.Type = body, sdk.JSON
+	} else {
+		setJSON(m, body)
+	}
+	return nil
+}
+
+func setJSON(m *sdk.Message, body []byte) { m.Body, m.Type, m.ContentType = body, sdk.JSON, plainJSON }
+
+// notJSON explains what is wrong with a body that is known to be invalid.
+func notJSON(body []byte) error {
+	if len(bytes.TrimSpace(body)) == 0 {
+		return errors.New("the body is empty, which is not JSON")
+	}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(body), lenient...)
+	if _, err := decoder.ReadValue(); err != nil {
+		return fmt.Errorf("the body is not JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
+	}
+	return fmt.Errorf("the body is not one JSON document: more follows after offset %d", decoder.InputOffset())
+}
+
+// checkDepth bounds the nesting of JSON text, valid or not.
+func (l limits) checkDepth(body []byte) error {
+	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= l.depth {
+		return nil
+	}
+	depth := 0
+	for i := 0; i < len(body); i++ {
+		switch body[i] {
+		case '"':
+			for i++; i < len(body) && body[i] != '"'; i++ {
+				if body[i] == '\\' {
+					i++
+				}
+			}
+		case '{', '[':
+			if depth++; depth > l.depth {
+				return l.tooDeep()
+			}
+		case '}', ']':
+			depth--
+		}
+	}
+	return nil
+}
+
+// setMade makes m the JSON that a converter made from its body, if that is within the limits.
+func (l limits) setMade(m *sdk.Message, made []byte) error {
+	if limit := l.output(m.Body); len(made) > limit.bytes {
+		return limit.exceeded()
+	}
+	if err := l.checkDepth(made); err != nil {
+		return err
+	}
+	setJSON(m, made)
+	return nil
+}
+
+// appendQuoted writes a JSON string. Bytes that are not UTF-8 become the replacement character.
+func appendQuoted[T []byte | string](out []byte, s T) []byte {
+	out, _ = jsontext.AppendQuote(out, s)
+	return out
+}
+
+// unquoted gives the content of a valid JSON string.
+func unquoted(quoted []byte) []byte {
+	content, _ := jsontext.AppendUnquote(nil, quoted) // a lone surrogate is replaced
+	return content
+}
+
+func appendBase64(out, data []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(out, '"'), data), '"')
+}
