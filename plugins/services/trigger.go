@@ -1,0 +1,95 @@
+package services
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice-gateway/sluice/sdk"
+)
+
+// resendDelay is the wait before a reply that met an outage is sent again.
+const resendDelay = 250 * time.Millisecond
+
+type triggerParameters struct {
+	SourceName    string `json:"sourceName" jsonschema:"required,minLength=1" jsonschema_description:"The queue."`
+	Reply         bool   `json:"reply" jsonschema_description:"Answer each request that succeeds with its result."`
+	ReplyErrors   bool   `json:"replyErrors" jsonschema_description:"Answer each request that fails with its error, instead of dead-lettering it."`
+	ReplyTo       string `json:"replyTo" jsonschema_description:"The queue for replies. If empty, each request's own reply-to, which is never created."`
+	Durable       *bool  `json:"durable" jsonschema_description:"Whether the queue is durable. An existing queue has to match; if unset, any will do."`
+	Executions    int    `json:"maxConcurrentExecutions" jsonschema:"minimum=1,default=10" jsonschema_description:"Requests processed at a time on each host."`
+	TopicTemplate string `json:"diffusionTopicTemplate" jsonschema_description:"If set, the chain's output is also published to this topic."`
+}
+
+type trigger triggerParameters
+
+func newTrigger(_ context.Context, p triggerParameters) (*trigger, error) {
+	if p.ReplyTo == p.SourceName {
+		return nil, errors.New("replyTo is the source itself, so each reply would come back as a request")
+	}
+	return (*trigger)(&p), nil
+}
+
+func (t *trigger) Plan() *sdk.Plan {
+	plan := &sdk.Plan{
+		Source:       &sdk.Source{Name: t.SourceName, DurableQueue: t.Durable},
+		DefaultChain: []string{"$MessageToJSONConverter"}, OnError: sdk.DeadLetter,
+		TopicTemplate: t.TopicTemplate, Answers: t.Reply || t.ReplyErrors,
+	}
+	if plan.Answers && t.ReplyTo != "" {
+		plan.Targets = []*sdk.Target{t.target(nil)}
+	}
+	return plan
+}
+
+func (t *trigger) target(request *sdk.Message) *sdk.Target {
+	if t.ReplyTo != "" {
+		return &sdk.Target{Name: t.ReplyTo, Create: true}
+	}
+	return &sdk.Target{Name: request.Fields()["replyTo"].Format()}
+}
+
+func (t *trigger) Run(ctx context.Context, host *sdk.Host) error {
+	return execute(ctx, host, t.Plan().Source, t.Executions, func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
+}
+
+// handle settles a request only after the broker has accepted its reply.
+func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) error {
+	if err := host.Process(sdk.ProcessOptions{Results: t.Reply}, d); err != nil {
+		return err
+	}
+	var replies []*sdk.Message
+	if d.Err == nil && t.Reply {
+		replies, d.Err = repliesTo(d.Message, d.Results)
+	}
+	if d.Err != nil && t.ReplyErrors && d.Message != nil {
+		replies = []*sdk.Message{errorReply(d.Message, d.Err)}
+	}
+	for _, reply := range replies {
+		err := send(ctx, host, t.target(d.Message), reply)
+		if sdk.IsPassing(err) {
+			return err
+		}
+		if err != nil {
+			d.Err = errors.Join(d.Err, fmt.Errorf("the reply cannot be delivered: %w", err))
+			return host.Settle(d)
+		}
+	}
+	if d.Err != nil && replies != nil {
+		return host.Answered(d)
+	}
+	return host.Settle(d)
+}
+
+// send waits out an outage for as long as the run lasts, since giving the request back would run its process again.
+func send(ctx context.Context, host *sdk.Host, target *sdk.Target, reply *sdk.Message) error {
+	if target.Name == "" {
+		return errors.New("the request has no reply-to, and the service has no replyTo")
+	}
+	for {
+		if err := host.Send(target, reply)[0]; !sdk.IsPassing(err) || !sleep(ctx, resendDelay) {
+			return err
+		}
+	}
+}
