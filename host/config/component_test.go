@@ -51,8 +51,8 @@ func TestParameterFaults(t *testing.T) {
 		`application.on: the environment variable "ABSENT" is not set`,
 		`application.schema: cannot read "$HIDDEN": no such file`,
 		`unknown key; did you mean "deadLetterQueue"?`,
-		"application.key: the value has the wrong form",
 		`c.yaml:5: config.application: "url" is missing`,
+		"application.key: the value has the wrong form",
 	)
 	equal(t, strings.Contains(faults.Error(), "Hunter2"), false)
 

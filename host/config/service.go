@@ -220,7 +220,7 @@ func (r *reader) trackedFields(n *node, given any) map[string]string {
 			return
 		}
 		_, err := archive.NewTracker(map[string]string{label: field})
-		r.check(at, err, "write a property name, or a jq path like .order.id")
+		r.check(at, err, "correct it, or name a property without the dot")
 		fields[label] = field
 	}
 	switch given := given.(type) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -38,6 +39,8 @@ func (r *reader) validate(root *node, schema *jsonschema.Schema, value any) {
 			}
 		}
 	}
+	// The validator's order changes from run to run.
+	slices.SortStableFunc(all, func(a, b broken) int { return strings.Compare(a.at.place(), b.at.place()) })
 	for _, b := range all {
 		r.fault(b.at, b.problem, b.remedy)
 	}
