@@ -32,5 +32,18 @@ func All() []*sdk.Component {
 			Summary("Makes a number, or text or bytes that hold JSON, a JSON value."),
 		sdk.Convert("$JSON_to_String", jsonToString).Accepts(sdk.JSON).Produces(sdk.String).
 			Summary("Gives a JSON document as text, exactly as it is written."),
+
+		sdk.NewConverter("$CSV_to_JSON", l.newCSV).Accepts(sdk.String, sdk.Binary).Produces(sdk.JSON).
+			Summary("Turns CSV into an array of objects keyed by the header row. Values stay strings, and empty rows are left out."),
+		sdk.NewConverter("$XML_to_JSON", l.newXML).Accepts(sdk.String, sdk.Binary).Produces(sdk.JSON).
+			Summary(`Turns XML into JSON: attributes as "@name", text beside them as "#text", repeated elements as an array. Values stay strings.`),
+		sdk.NewConverter("$Avro_to_JSON", l.newAvro).Accepts(sdk.Binary, sdk.String).Produces(sdk.JSON).
+			Summary("Turns one binary Avro datum into plain JSON: unions unwrapped, bytes as base64, decimals exact, dates and timestamps as RFC 3339."),
+		sdk.NewConverter("$Protobuf_to_JSON", l.newProtobuf).Accepts(sdk.Binary, sdk.String).Produces(sdk.JSON).
+			Summary("Turns a Protobuf message into its standard JSON form, where 64-bit integers are strings. Default values are written out."),
+		sdk.NewConverter("$Decompress", l.newDecompress).Accepts(sdk.Binary).Produces(sdk.Binary).
+			Summary("Unpacks gzip or zstd, told apart by their first bytes, and clears the content encoding."),
+		sdk.NewConverter("$JQ", l.newJQ).Produces(sdk.JSON).
+			Summary("Runs a jq query on the body. One output reshapes the message, none skips it, and several split it."),
 	}
 }

@@ -103,3 +103,16 @@ func unquoted(quoted []byte) []byte {
 func appendBase64(out, data []byte) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(out, '"'), data), '"')
 }
+
+// appendComma separates what comes next from the members that an open object or array already has.
+func appendComma(out []byte) []byte {
+	if last := out[len(out)-1]; last == '{' || last == '[' {
+		return out
+	}
+	return append(out, ',')
+}
+
+// appendName starts the next member of an open object.
+func appendName[T []byte | string](out []byte, name T) []byte {
+	return append(appendQuoted(appendComma(out), name), ':')
+}
