@@ -1,0 +1,184 @@
+package sinks
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/sluice-gateway/sluice/sdk"
+)
+
+type httpParameters struct {
+	URL            sdk.Secret            `json:"url" jsonschema:"required" jsonschema_description:"An http or https URL. Its path and query may have ${name} placeholders, whose values are percent-encoded."`
+	Method         string                `json:"method" jsonschema:"enum=POST,enum=PUT,enum=PATCH,enum=DELETE,enum=GET,default=POST" jsonschema_description:"The method. GET sends no body."`
+	Headers        map[string]sdk.Secret `json:"headers" jsonschema_description:"Further headers. Values may have placeholders, whose control characters are percent-encoded."`
+	TimeoutMs      int64                 `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"How long a request may take. Once connected, passing it fails the message."`
+	OutageStatuses []int                 `json:"outageStatuses" jsonschema_description:"The statuses that hold the message for another try, as a missing or lost connection does. Any other outside 2xx fails it. Left out, they are 401, 403, 429, 502 and 503."`
+	Overlap        int                   `json:"overlap" jsonschema:"default=1,minimum=1" jsonschema_description:"How many requests may be under way at once. Above 1 they can arrive in any order. At 1, each consumer or execution has one."`
+	TLS            tlsParameters         `json:"tls" jsonschema_description:"Settings for https."`
+}
+
+type httpSink struct {
+	httpParameters
+	url     sdk.Template
+	headers map[string]sdk.Template
+	client  *http.Client
+	slots   chan struct{}
+	limit   int
+}
+
+func newHTTP(_ context.Context, p httpParameters) (*httpSink, error) {
+	if p.OutageStatuses == nil {
+		p.OutageStatuses = []int{401, 403, 429, 502, 503}
+	}
+	s := &httpSink{httpParameters: p, headers: map[string]sdk.Template{}, slots: make(chan struct{}, max(p.Overlap, 1)), limit: messageLimit()}
+	// None of these errors quotes a value: any of them may hold a secret.
+	fixed, _, templated := strings.Cut(string(p.URL), "${")
+	base, err := url.Parse(fixed)
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || templated && base.Path == "" && !strings.Contains(fixed, "?") {
+		return nil, errors.New("url: write http://HOST/PATH or https://HOST/PATH, with placeholders only in the path and query")
+	}
+	if s.url, err = sdk.ParseTemplate(string(p.URL)); err != nil {
+		return nil, errors.New("url: a placeholder is unfinished: write ${name}")
+	}
+	for name, value := range p.Headers {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(string(value)) {
+			return nil, fmt.Errorf("headers: %.40q has a character that HTTP does not allow, in its name or its value", name)
+		}
+		if strings.EqualFold(name, "Host") && strings.Contains(string(value), "${") {
+			return nil, errors.New("headers: Host cannot have placeholders")
+		}
+		if s.headers[name], err = sdk.ParseTemplate(string(value)); err != nil {
+			return nil, fmt.Errorf("headers: a placeholder in %s is unfinished: write ${name}", name)
+		}
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = transport.MaxIdleConns
+	if transport.TLSClientConfig, err = p.TLS.config(base.Scheme == "https"); err != nil {
+		return nil, err
+	}
+	// A redirect would drop the body, or carry it and the headers to another host.
+	s.client = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return s, nil
+}
+
+func (s *httpSink) Write(ctx context.Context, m *sdk.Message) error {
+	request, err := s.request(ctx, m)
+	if err != nil {
+		return err
+	}
+	if s.Overlap <= 1 {
+		return s.exchange(request, m)
+	}
+	s.slots <- struct{}{}
+	outcome := make(chan error, 1)
+	go func() {
+		outcome <- s.exchange(request, m)
+		<-s.slots
+	}()
+	m.Confirm(func(context.Context) error { return <-outcome })
+	return nil
+}
+
+func (s *httpSink) request(ctx context.Context, m *sdk.Message) (*http.Request, error) {
+	address, err := s.url.Fill(m, escapeForURL)
+	if err != nil {
+		return nil, fmt.Errorf("url: %w", err)
+	}
+	var body io.Reader
+	if s.Method != http.MethodGet {
+		body = bytes.NewReader(m.Body)
+	}
+	request, err := http.NewRequestWithContext(ctx, s.Method, address, body)
+	if err != nil {
+		return nil, errors.New("url: it is not a valid URL once it is filled in")
+	}
+	// Escaping cannot hide these from a server.
+	if slices.ContainsFunc(strings.Split(request.URL.Path, "/"), func(level string) bool { return level == "." || level == ".." }) {
+		return nil, errors.New("url: its path has a level . or .. once it is filled in")
+	}
+	request.Header.Set("User-Agent", "sluice")
+	if key := m.Lookup(sdk.MessageKey).Format(); key != "" {
+		request.Header.Set("Idempotency-Key", escapeForHeader(key))
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", escapeForHeader(contentTypeOf(m)))
+		if encoding := m.Fields()["contentEncoding"].Format(); m.Type == sdk.Binary && (encoding == "gzip" || encoding == "zstd") {
+			request.Header.Set("Content-Encoding", encoding)
+		}
+	}
+	for name, template := range s.headers {
+		value, err := template.Fill(m, escapeForHeader)
+		if err != nil {
+			return nil, fmt.Errorf("the header %s: %w", name, err)
+		}
+		request.Header.Set(name, value)
+	}
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	return request, nil
+}
+
+// escapeForURL is right for both a path and a query.
+func escapeForURL(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
+
+func escapeForHeader(s string) string {
+	var out strings.Builder
+	for _, b := range []byte(s) {
+		if b < ' ' || b == 0x7f {
+			fmt.Fprintf(&out, "%%%02X", b)
+		} else {
+			out.WriteByte(b)
+		}
+	}
+	return out.String()
+}
+
+// exchange makes the request, and sets m's result.
+func (s *httpSink) exchange(request *http.Request, m *sdk.Message) error {
+	ctx, cancel := context.WithTimeout(request.Context(), time.Duration(s.TimeoutMs)*time.Millisecond)
+	defer cancel()
+	var connected atomic.Bool
+	response, err := s.client.Do(request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})))
+	answer, host := output{limit: s.limit}, request.URL.Host
+	if err == nil {
+		defer response.Body.Close()
+		_, err = io.Copy(&answer, response.Body)
+	} else if quoting, ok := errors.AsType[*url.Error](err); ok {
+		err = quoting.Err // without the URL
+	}
+	switch {
+	case response != nil && slices.Contains(s.OutageStatuses, response.StatusCode):
+		return sdk.Passing(fmt.Errorf("%s answered %s", host, response.Status))
+	case response != nil && response.StatusCode/100 != 2:
+		return fmt.Errorf("%s answered %s: %.300q", host, response.Status, bytes.TrimSpace(answer.body))
+	case answer.err != nil:
+		return answer.err
+	case err != nil && connected.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("%s did not answer within %d ms (timeoutMs)", host, s.TimeoutMs)
+	case err != nil:
+		return sdk.Passing(fmt.Errorf("no connection to %s: %w", host, err))
+	}
+	m.SetResult(result(answer.body, response.Header.Get("Content-Type")))
+	return nil
+}
+
+func (s *httpSink) Close() error {
+	s.client.CloseIdleConnections()
+	return nil
+}
