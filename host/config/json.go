@@ -90,6 +90,8 @@ func explainJSON(text []byte, syntax *json.SyntaxError) (line int, problem, reme
 		return line, "JSON has no single quotes", `use double ones: "`
 	case found > unicode.MaxASCII && (unicode.IsSpace(found) || !unicode.IsPrint(found)):
 		return line, fmt.Sprintf("there is an invisible character (%U), such as a no-break space", found), "replace it with a plain space"
+	case bytes.HasPrefix(text[at:], []byte("NaN")) || bytes.HasPrefix(text[at:], []byte("Infinity")):
+		return line, "JSON has no NaN or Infinity", "write a number, or remove the key"
 	case says("after top-level value"):
 		return line, "there is more text after the end of the JSON", `remove it; several services go in a list under "services"`
 	case says("after object key:value pair") || says("after array element"):

@@ -49,7 +49,7 @@ type node struct {
 }
 
 var (
-	plainKey   = regexp.MustCompile(`^[\pL\pN_$-]+$`)
+	plainKey   = regexp.MustCompile(`^[\pL\pN_$-]{1,100}$`)
 	jsonNumber = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$`)
 )
 

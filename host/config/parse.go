@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -20,7 +19,7 @@ import (
 const (
 	maxFileBytes = 8 << 20
 	maxDepth     = 64
-	// maxValues bounds what YAML aliases can unfold to.
+	// maxValues and maxFileBytes bound what YAML aliases can unfold to.
 	maxValues = 500_000
 
 	smartQuotes = "“”„‘’‚«»"
@@ -58,7 +57,8 @@ type parser struct {
 	*reader
 	origin *origin
 	values int
-	// overflow is the first value past maxDepth or maxValues. Nothing is built after it.
+	bytes  int
+	// overflow is the first value past a limit. Nothing is built after it.
 	overflow *node
 }
 
@@ -75,6 +75,8 @@ func (r *reader) parse(data []byte, from *origin) *node {
 	switch content := bytes.TrimSpace(text); {
 	case len(content) == 0:
 		return p.refuseEmpty()
+	case bytes.HasPrefix(content, []byte("```")):
+		return p.refuse(1, "the document is in a Markdown code fence", "remove the lines of backticks")
 	case isJSON(from.name, content):
 		root = p.parseJSON(text)
 	default:
@@ -85,7 +87,7 @@ func (r *reader) parse(data []byte, from *origin) *node {
 		return nil
 	case p.overflow != nil:
 		return p.refuse(p.overflow.line,
-			fmt.Sprintf("the document unfolds to more than %d levels or %d values", maxDepth, maxValues),
+			fmt.Sprintf("the document unfolds to more than %d levels, %d values or %d MiB", maxDepth, maxValues, maxFileBytes>>20),
 			"look for aliases that repeat each other or themselves")
 	case root.shape != object:
 		return p.refuse(root.line, "the document is not an object of keys and values", `put services in a list under "services"`)
@@ -118,23 +120,32 @@ func (p *parser) refuseEmpty() *node {
 
 // admit counts a value, and says whether to build it.
 func (p *parser) admit(n *node, depth int) bool {
-	if p.values++; p.overflow == nil && (depth > maxDepth || p.values > maxValues) {
+	if p.values++; p.overflow == nil && (depth > maxDepth || p.values > maxValues || p.bytes > maxFileBytes) {
 		p.overflow = n
 	}
 	return p.overflow == nil
 }
 
 func (p *parser) field(parent *node, key string, line int) *node {
-	child := &node{origin: p.origin, parent: parent, step: "." + key, line: line}
-	if !plainKey.MatchString(key) {
-		child.step = "[" + strconv.Quote(key) + "]"
-	}
+	child := &node{origin: p.origin, parent: parent, step: stepFor(key), line: line}
+	p.bytes += len(key)
 	if first := parent.fields[key]; first != nil {
 		p.note(child, fmt.Sprintf("duplicate key, first given on line %d", first.line), "keep one of the two")
 	} else {
 		parent.set(key, child)
 	}
 	return child
+}
+
+func stepFor(key string) string {
+	if plainKey.MatchString(key) {
+		return "." + key
+	}
+	// YAML reads {password:secret} as one key, so what follows a separator is not shown.
+	if end := strings.IndexAny(key, ":="); end >= 0 {
+		key = key[:end+1] + "…"
+	}
+	return fmt.Sprintf("[%.100q]", key)
 }
 
 func (p *parser) item(parent *node, line int) *node {

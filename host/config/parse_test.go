@@ -71,6 +71,12 @@ func TestSyntaxFaultsNameTheCause(t *testing.T) {
 		{"c.yaml", "a: &a [*a]\n", "aliases"},
 		{"c.yaml", "a: &a {<<: [*a, *a]}\n", "aliases"},
 		{"c.yaml", bomb, "aliases"},
+		{"c.yaml", "a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "aliases"},
+		{"c.yaml", "diffusion: {url: 'ws://localhost', password:Hunter2}", `diffusion["password:…"]: unknown key`},
+		{"c.yaml", "id:\n", "id: the value is missing"},
+		{"c.yaml", "id:\u00a0a\nhost: {}\n", "c.yaml:1: a colon is followed by a no-break space"},
+		{"c.yaml", "```yaml\nid: a\n```\n", "Markdown"},
+		{"c.json", `{"id": NaN}`, "NaN"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			_, faults := loadText(c.name, c.text)

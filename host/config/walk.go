@@ -88,8 +88,9 @@ func (r *reader) object(n *node, s *jsonschema.Schema, secret bool) map[string]a
 			known := append(keysOf(s), hostKeys...)
 			r.meant[absence{n, Nearest(key, known)}] = true
 			r.fault(child, "unknown key", choose(key, known))
-		case child.shape == null && schema.WriteOnly && child.blank:
-			r.fault(child, "the value is missing", `if it starts with "#", put it in quotes; otherwise remove the key`)
+		case child.blank && (schema.WriteOnly || schema.MinLength != nil):
+			// More likely an accident than a wish for the default.
+			r.fault(child, "the value is missing", `write one, in quotes if it starts with "#"`)
 		case child.shape == null && named:
 			// Like a key that is left out.
 		default:
@@ -123,14 +124,15 @@ func (r *reader) scalar(n *node, s *jsonschema.Schema, secret bool) any {
 		return nil
 	}
 	value := coerce(n, e.text, typesOf(s))
+	if secret {
+		r.hide(e.text)
+	}
 	text, isText := value.(string)
 	switch {
 	case value == nil:
 		r.mismatch(n, s)
-	case secret:
-		r.hide(e.text)
 	case !isText || format == formatPublic:
-	case s.Enum != nil:
+	case s.Enum != nil && !secret:
 		return r.enum(n, text, s.Enum.Values)
 	case text != "" && (format == formatFile || format == formatPath):
 		return r.path(n, text, format == formatFile)
@@ -201,7 +203,7 @@ func (r *reader) enum(n *node, text string, values []any) any {
 		}
 		names = append(names, name)
 	}
-	r.fault(n, fmt.Sprintf("%q is not an allowed value", n.text), choose(text, names))
+	r.fault(n, fmt.Sprintf("%.100q is not an allowed value", n.text), choose(text, names))
 	return nil
 }
 

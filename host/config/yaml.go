@@ -49,10 +49,11 @@ func unalias(y *yaml.Node) *yaml.Node {
 
 // fromYAML copies what an alias names, so that each use has a key path of its own.
 func (p *parser) fromYAML(n *node, y *yaml.Node, depth int) {
-	if !p.admit(n, depth) {
+	y = unalias(y)
+	if p.bytes += len(y.Value); !p.admit(n, depth) {
 		return
 	}
-	switch y = unalias(y); {
+	switch {
 	case y.Style&yaml.TaggedStyle != 0 && !standardTag.MatchString(y.Tag):
 		p.fault(n, `a value that starts with "!" is a YAML tag, which Sluice does not read`, quoteIt)
 	case y.Kind == yaml.MappingNode:
@@ -124,6 +125,9 @@ func explainYAML(text []byte, err error) (line int, problem, remedy string) {
 	line, _ = strconv.Atoi(parts[1])
 	if indent := oddIndent.FindIndex(text); indent != nil && lineAt(text, indent[0]) <= line+1 {
 		return lineAt(text, indent[0]), "the line is indented with a tab or no-break space", "indent YAML with plain spaces"
+	}
+	if at := bytes.Index(text, []byte(":\u00a0")); at >= 0 {
+		return lineAt(text, at), "a colon is followed by a no-break space", "replace it with a plain space"
 	}
 	return max(line, 1), "this is not YAML: " + parts[2], `check the indentation from here on, and quote values that hold ": " or start with a symbol`
 }
