@@ -1,0 +1,202 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// When the shared process fails, any message of any call in flight may be the cause, or none. So each of those calls
+// goes on in a process of its own, one message at a time, where a failure has only one suspect and hurts nobody else.
+
+const (
+	// quarantine is how long a stage keeps to its own process after a message has been convicted: more may follow.
+	quarantine = time.Minute
+	// A call that goes one message at a time answers with what it has once it passes either bound.
+	siftTime, siftBytes = 10 * time.Second, 32 << 20
+	// controlStep lengthens the idle time before each further attempt.
+	controlStep = 50 * time.Millisecond
+)
+
+// proof is how often a message, alone in a process, has to end it in each way. A hang takes long and cannot be brought
+// about from outside. A kill mostly is.
+var proof = map[faultKind]int{hung: 1, crashed: 2, killed: 4}
+
+// isolation is a stage's private process.
+type isolation struct {
+	// until is when the quarantine ends, or nil.
+	until atomic.Pointer[time.Time]
+	// turn is held for as long as private is used.
+	turn    chan struct{}
+	private *process
+}
+
+func (s *Stage) quarantined() bool {
+	until := s.until.Load()
+	return until != nil && time.Now().Before(*until)
+}
+
+// isolate makes a call in the private process. suspect says that this batch has just been in a failed call.
+func (s *Stage) isolate(ctx context.Context, b Batch, suspect bool) ([]*pb.Outcome, error) {
+	if err := take(ctx, s.turn); err != nil {
+		return nil, err
+	}
+	defer func() { <-s.turn }()
+	if !s.quarantined() {
+		if err := take(ctx, s.binary.trials); err != nil {
+			return nil, err
+		}
+		defer func() { <-s.binary.trials }()
+	}
+	defer s.release()
+	if !suspect {
+		if err := s.ensurePrivate(ctx); err != nil {
+			return nil, err
+		}
+		if outcomes, err := s.call(ctx, s.private, b); !suspicious(err) {
+			return outcomes, err
+		}
+	}
+	return s.sift(ctx, b)
+}
+
+func take(ctx context.Context, slots chan<- struct{}) error {
+	select {
+	case slots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *Stage) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+	var outcomes []*pb.Outcome
+	due, size := time.Now().Add(siftTime), 0
+	for i := range b.Messages {
+		outcome, convicted, err := s.try(ctx, b.only(i))
+		if err != nil && i == 0 {
+			return nil, err
+		}
+		if err != nil {
+			break
+		}
+		outcomes = append(outcomes, outcome)
+		for _, m := range outcome.Messages {
+			size += len(m.Body)
+		}
+		halts := outcome.Failure.GetPassing() || outcome.Failure != nil && s.kind == pb.Kind_KIND_SINK
+		if convicted || halts || size > siftBytes || time.Now().After(due) {
+			break
+		}
+	}
+	return outcomes, nil
+}
+
+// try gives the outcome of one message, which is a failure if it ends one process after another.
+//
+// Before each further attempt the new process has to survive doing nothing, for several times as long as the message
+// took to end the last. One that is killed over and over from outside, or that dies by itself, does not; that is an
+// outage.
+func (s *Stage) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool, _ error) {
+	var control, longest time.Duration
+	strikes := map[faultKind]int{}
+	for attempt := 1; ; attempt++ {
+		if err := s.ensurePrivate(ctx); err != nil {
+			return nil, false, err
+		}
+		select {
+		case <-time.After(control):
+		case <-s.private.failed.Done():
+			return nil, false, s.binary.outage(s.private.fault())
+		case <-ctx.Done():
+			return nil, false, ctx.Err()
+		}
+		began := time.Now()
+		outcomes, err := s.call(ctx, s.private, b)
+		if err == nil {
+			return outcomes[0], false, nil
+		}
+		if !suspicious(err) {
+			return nil, false, err
+		}
+		f, _ := errors.AsType[*fault](err)
+		if strikes[f.kind]++; strikes[f.kind] == proof[f.kind] {
+			return s.convict(f), true, nil
+		}
+		longest = max(longest, time.Since(began))
+		control = min(3*longest, setupTimeout) + time.Duration(attempt)*controlStep
+	}
+}
+
+func (s *Stage) convict(f *fault) *pb.Outcome {
+	verb := "kills"
+	if f.kind == hung {
+		verb = "hangs"
+	}
+	s.until.Store(new(time.Now().Add(quarantine)))
+	s.binary.log.Warn("singled out a message that "+verb+" the plugin", "service", s.instances[0].use.Setting.GetService(), "component", s.Name(), "cause", f)
+	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", s.Name(), verb, f.text)}}
+}
+
+// ensurePrivate leaves a live process of the serving version in s.private, with the stage configured.
+func (s *Stage) ensurePrivate(ctx context.Context) error {
+	program := s.binary.snapshot().program
+	if s.private != nil && (s.private.failed.Err() != nil || s.private.program != program) {
+		s.dropPrivate()
+	}
+	if s.private == nil {
+		p, err := s.binary.launch(ctx, program)
+		if err != nil {
+			return s.binary.outage(err)
+		}
+		s.private = p
+		s.binary.registry.spawn(func() { s.expire(p) })
+	}
+	_, _, err := s.prepare(ctx, s.private)
+	return err
+}
+
+// release keeps the private process only for a quarantine.
+func (s *Stage) release() {
+	if s.private != nil && (!s.quarantined() || s.private.failed.Err() != nil) {
+		s.dropPrivate()
+	}
+}
+
+func (s *Stage) dropPrivate() {
+	s.private.dismiss()
+	s.private = nil
+}
+
+// expire ends a private process that no call will: when the quarantine is over, or the stage is closed.
+func (s *Stage) expire(p *process) {
+	ticker := time.NewTicker(quarantine / 10)
+	defer ticker.Stop()
+	for closed := s.instances[0].closed; closed.Err() == nil; {
+		select {
+		case <-p.child.exited:
+			return
+		case <-closed.Done():
+		case <-ticker.C:
+		}
+		if take(s.binary.registry.ctx, s.turn) != nil {
+			return
+		}
+		if s.private == p && (closed.Err() != nil || !s.quarantined()) {
+			s.dropPrivate()
+		}
+		<-s.turn
+	}
+}
+
+// dismiss ends a private process, which has no call in flight.
+func (p *process) dismiss() {
+	if p.failed.Err() != nil {
+		p.child.kill()
+	}
+	p.retire()
+}

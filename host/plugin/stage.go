@@ -1,0 +1,181 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// answerAfter is the protocol's rule: a plugin that has worked on a batch for this long starts no further message.
+const answerAfter = time.Second
+
+// timeout is how long a call may take: the last message may start just before the plugin has to answer.
+func (r *Registry) timeout(kind pb.Kind) time.Duration {
+	if kind == pb.Kind_KIND_SINK {
+		return answerAfter + r.options.SinkTimeout
+	}
+	return answerAfter + r.options.ConverterTimeout
+}
+
+// Batch is the messages of one call.
+type Batch struct {
+	// Messages may lack their metadata. They are never modified.
+	Messages []*pb.Message
+	// Metadata gives it for such a message, if the plugin needs it. It is called only during Call, by one goroutine at a
+	// time.
+	Metadata func(i int) *pb.Metadata
+}
+
+// Stage is what one call covers: a sink, or converters that follow each other and share a binary.
+type Stage struct {
+	binary    *binary
+	kind      pb.Kind
+	instances []*Instance
+	ids       []uint64
+	// readsMetadata is set once the plugin has asked for metadata. From then on it goes with each batch.
+	readsMetadata atomic.Bool
+	isolation
+}
+
+// Chain groups converters into stages. A sink is a chain of one.
+func Chain(instances []*Instance) []*Stage {
+	var stages []*Stage
+	var s *Stage
+	for _, in := range instances {
+		if s == nil || s.binary != in.binary || in.use.Kind != pb.Kind_KIND_CONVERTER {
+			s = &Stage{binary: in.binary, kind: in.use.Kind, isolation: isolation{turn: make(chan struct{}, 1)}}
+			stages = append(stages, s)
+		}
+		s.instances, s.ids = append(s.instances, in), append(s.ids, in.id)
+	}
+	return stages
+}
+
+// Name lists the stage's components.
+func (s *Stage) Name() string {
+	names := make([]string, len(s.instances))
+	for i, in := range s.instances {
+		names[i] = in.use.Name
+	}
+	return strings.Join(names, ", ")
+}
+
+// Call converts or writes a batch, and gives outcomes for at least its first message. An error is an outage. A message
+// that always kills or hangs the plugin gets a Failure. It is safe for concurrent use.
+func (s *Stage) Call(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+	if len(b.Messages) == 0 {
+		return nil, nil
+	}
+	if s.quarantined() {
+		return s.isolate(ctx, b, false)
+	}
+	outcomes, err := s.callShared(ctx, b)
+	// One kill is far more likely an operator's doing than a message's.
+	if f, died := errors.AsType[*fault](err); died && f.kind == killed {
+		outcomes, err = s.callShared(ctx, b)
+	}
+	if suspicious(err) {
+		return s.isolate(ctx, b, true)
+	}
+	return outcomes, err
+}
+
+// suspicious tells whether a process failed while it had the messages, and not on the way to them.
+func suspicious(err error) bool {
+	_, died := errors.AsType[*fault](err)
+	return died && !errors.Is(err, ErrDown)
+}
+
+func (s *Stage) callShared(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+	p, err := s.binary.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer p.calls.Done()
+	return s.call(ctx, p, b)
+}
+
+// prepare configures the stage in p. It tells whether p can do without metadata, and what type it has to produce.
+func (s *Stage) prepare(ctx context.Context, p *process) (lazy bool, produces pb.Type, err error) {
+	lazy = !s.readsMetadata.Load()
+	for _, in := range s.instances {
+		setup, err := in.prepare(ctx, p)
+		if err != nil {
+			return false, 0, err
+		}
+		lazy, produces = lazy && setup.component.FetchesMetadata, setup.component.Produces
+	}
+	return lazy, produces, nil
+}
+
+// call is one exchange with one process.
+func (s *Stage) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, error) {
+	lazy, produces, err := s.prepare(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	r := s.binary.registry
+	request := &pb.BatchRequest{Instances: s.ids, Messages: b.Messages, Batch: r.lastID.Add(1)}
+	if !lazy {
+		request.Messages = b.withMetadata()
+	}
+	defer r.batches.offer(request.Batch, s, b)()
+
+	method := p.plugin.Convert
+	if s.kind == pb.Kind_KIND_SINK {
+		method = p.plugin.Write
+	}
+	var response *pb.BatchResponse
+	err = p.invoke(ctx, r.timeout(s.kind), func(ctx context.Context) (err error) {
+		response, err = method(ctx, request)
+		return err
+	})
+	if refusal, fromPlugin := status.FromError(err); err != nil && fromPlugin {
+		return nil, fmt.Errorf("%s failed a whole batch: %s", s.Name(), refusal.Message())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if n := len(response.Outcomes); n == 0 || n > len(b.Messages) {
+		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", s.Name(), n, len(b.Messages))
+	}
+	for _, outcome := range response.Outcomes {
+		s.vet(outcome, produces)
+	}
+	return response.Outcomes, nil
+}
+
+// vet makes an outcome one that the pipeline can rely on: a failure with a reason, or messages of a known type.
+func (s *Stage) vet(outcome *pb.Outcome, produces pb.Type) {
+	if outcome.Failure != nil {
+		outcome.Messages = nil
+		if outcome.Failure.Reason == "" {
+			outcome.Failure.Reason = s.Name() + ": it failed, and gave no reason"
+		}
+		return
+	}
+	for _, m := range outcome.Messages {
+		if s.kind == pb.Kind_KIND_SINK {
+			m.Type = cmp.Or(m.Type, pb.Type_TYPE_BINARY)
+		}
+		var problem string
+		switch {
+		case m.Type < pb.Type_TYPE_STRING || m.Type > pb.Type_TYPE_BINARY:
+			problem = "it gave a message without a valid type"
+		case produces != pb.Type_TYPE_UNSPECIFIED && m.Type != produces:
+			problem = fmt.Sprintf("it declares that it produces %s, and gave %s", produces.Name(), m.Type.Name())
+		default:
+			continue
+		}
+		outcome.Messages, outcome.Failure = nil, &pb.Failure{Reason: s.Name() + ": " + problem}
+		return
+	}
+}
