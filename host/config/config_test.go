@@ -139,6 +139,13 @@ host:
 	equal(t, h.Fingerprint() == Default().Host.Fingerprint(), false)
 }
 
+func TestNATSKeysMustApply(t *testing.T) {
+	_, faults := loadText("c.yaml", "host: {nats: {url: 'nats://localhost', listen: ':4222', maxStoreBytes: 1}}")
+	wantFaults(t, faults, "host.nats.listen: ", "host.nats.maxStoreBytes: ")
+	_, faults = loadText("c.yaml", "host: {nats: {token: abcd, replicas: 3}}")
+	wantFaults(t, faults, "host.nats.token: ", "host.nats.replicas: ")
+}
+
 func TestEveryFaultAtOnce(t *testing.T) {
 	c, faults := loadText("c.yaml", `host:
   listen: 8085

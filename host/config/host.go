@@ -188,6 +188,9 @@ func (r *reader) nats(n *node, keys natsKeys) cluster.Config {
 		if keys.Listen != "" {
 			r.fault(n.near("listen"), `"listen" opens the embedded server, and "url" replaces that server`, "remove one of the two")
 		}
+		if keys.MaxStoreBytes != 0 {
+			r.fault(n.near("maxStoreBytes"), "this applies only to the embedded NATS server", "remove it, and set the limit on the external server")
+		}
 		return c
 	}
 	c.ListenPassword = keys.Password
