@@ -39,7 +39,16 @@ func (Path) JSONSchema() *jsonschema.Schema {
 
 func reflectSchema[P any]() *jsonschema.Schema {
 	reflector := jsonschema.Reflector{Anonymous: true, DoNotReference: true, RequiredFromJSONSchemaTags: true}
-	return reflector.ReflectFromType(reflect.TypeFor[P]())
+	schema := reflector.ReflectFromType(reflect.TypeFor[P]())
+	// The library leaves the items of a list's default as strings, whatever their type.
+	for field := schema.Properties.Oldest(); field != nil; field = field.Next() {
+		if items, ok := field.Value.Default.([]any); ok && field.Value.Items.Type != "string" {
+			for i, item := range items {
+				items[i] = json.RawMessage(fmt.Sprint(item))
+			}
+		}
+	}
+	return schema
 }
 
 func schemaOf[P any]() (string, error) {
