@@ -163,7 +163,7 @@ func (b *binary) lose(p *process) {
 
 // acquire gives the shared process, waiting briefly for one that is being started. The caller marks the end of its
 // call on p.calls.
-func (b *binary) acquire(ctx context.Context) (*process, error) {
+func (b *binary) acquire(ctx context.Context, in *Instance) (*process, error) {
 	var patience <-chan time.Time
 	for {
 		b.mu.Lock()
@@ -182,6 +182,8 @@ func (b *binary) acquire(ctx context.Context) (*process, error) {
 		case <-changed:
 		case <-patience:
 			return nil, b.outage(b.snapshot().down)
+		case <-in.closed.Done():
+			return nil, b.outage(errInstanceClosed)
 		case <-b.registry.ctx.Done():
 			return nil, b.outage(errClosed)
 		case <-ctx.Done():

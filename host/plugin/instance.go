@@ -72,7 +72,7 @@ func (r *Registry) Use(ctx context.Context, u Use) (*Instance, error) {
 func (in *Instance) establish(ctx context.Context) error {
 	b, cleared := in.binary, false
 	for in.setup.Load() == nil {
-		p, err := b.acquire(ctx)
+		p, err := b.acquire(ctx, in)
 		if err != nil {
 			return err
 		}
@@ -157,7 +157,7 @@ func (in *Instance) prepare(ctx context.Context, p *process) (*setup, error) {
 
 // join gives a process that knows the instance. The caller marks the end of its call on p.runs.
 func (in *Instance) join(ctx context.Context) (*process, error) {
-	p, err := in.binary.acquire(ctx)
+	p, err := in.binary.acquire(ctx, in)
 	if err != nil {
 		return nil, err
 	}

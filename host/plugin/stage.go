@@ -95,7 +95,7 @@ func suspicious(err error) bool {
 }
 
 func (s *Stage) callShared(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
-	p, err := s.binary.acquire(ctx)
+	p, err := s.binary.acquire(ctx, s.instances[0])
 	if err != nil {
 		return nil, err
 	}

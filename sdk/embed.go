@@ -1,0 +1,9 @@
+package sdk
+
+import "embed"
+
+// Files is this package's source, which `sluice new` writes into a project. The linker leaves it out of a program that
+// does not mention it.
+//
+//go:embed *.go sdktest/*.go
+var Files embed.FS
