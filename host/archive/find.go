@@ -9,15 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 )
-
-// Path is the file that a service's records are written to. Any service name stays inside dir.
-func Path(dir, service string) string { return filepath.Join(dir, url.PathEscape(service)+".jsonl") }
 
 // Find gives each record of a service that has all the tracked values, oldest first, rotated files included. It passes
 // over what is not a whole record, such as a line that is still being written.
@@ -27,14 +23,13 @@ func Find(ctx context.Context, dir, service string, tracked map[string]string, e
 		s.needles = append(s.needles, encode(value))
 	}
 	// The current file is opened first, so that a rotation during the search hides nothing.
-	path := Path(dir, service)
-	current, err := os.Open(path)
+	current, err := os.Open(filepath.Join(dir, service+".jsonl"))
 	if err == nil {
 		defer current.Close()
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("reading the archive: %w", err)
 	}
-	rotated, err := rotatedFiles(path)
+	rotated, err := rotatedFiles(dir, service)
 	if err != nil {
 		return fmt.Errorf("reading the archive: %w", err)
 	}
@@ -49,15 +44,13 @@ func Find(ctx context.Context, dir, service string, tracked map[string]string, e
 	return s.in(ctx, current)
 }
 
-// rotatedFiles lists NAME-TIMESTAMP.jsonl, oldest first.
-func rotatedFiles(path string) ([]string, error) {
-	dir, name := filepath.Split(path)
-	entries, err := os.ReadDir(filepath.Clean(dir))
+// rotatedFiles lists SERVICE-TIMESTAMP.jsonl, oldest first.
+func rotatedFiles(dir, service string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	stem := name[:len(name)-len(filepath.Ext(name))]
-	rotated := regexp.MustCompile(`^` + regexp.QuoteMeta(stem) + `-\d{4}-?\d\d-?\d\dT[-.\dZ]+\.jsonl$`)
+	rotated := regexp.MustCompile(`^` + regexp.QuoteMeta(service) + `-\d{8}T[.\d]+Z\.jsonl$`)
 	var names []string
 	for _, entry := range entries {
 		if rotated.MatchString(entry.Name()) {
