@@ -1,0 +1,126 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sluice-gateway/sluice/host/broker"
+	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/service"
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// examineLimit bounds the questions about one service.
+const examineLimit = 15 * time.Second
+
+// The levels of a Finding.
+const (
+	levelOK      = "ok"
+	levelWarning = "warning"
+	levelError   = "error"
+)
+
+// Finding is one thing that a live broker has said about a service.
+type Finding struct {
+	Service string `json:"service"`
+	Level   string `json:"level"`
+	Text    string `json:"text"`
+}
+
+// Doctor checks a configuration against its brokers. It consumes nothing and creates nothing.
+func Doctor(ctx context.Context, o Options) ([]Finding, error) {
+	w, err := openWorkbench(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Plugins.Close()
+	assemblies, err := w.assemble(ctx)
+	if err != nil {
+		return nil, err
+	}
+	connect := func(name string, to broker.Config) *broker.Client {
+		// A name of its own, since some brokers refuse a second connection with a running gateway's.
+		return broker.NewClient(to, w.config.ID+"-doctor", name, hclog.NewNullLogger())
+	}
+	shared := map[string]*broker.Client{}
+	for _, c := range w.config.Shared {
+		shared[c.Name] = connect(c.Name, c.Connection)
+		defer shared[c.Name].Close()
+	}
+	findings := []Finding{}
+	for _, c := range w.config.Services {
+		e := examination{client: shared[c.SharedConfig], service: c, say: func(level, format string, args ...any) {
+			findings = append(findings, Finding{c.Name, level, w.Secrets.Redact(fmt.Sprintf(format, args...))})
+		}}
+		if c.Connection != nil {
+			e.client = connect(c.Name, *c.Connection)
+			defer e.client.Close()
+		}
+		e.run(ctx, assemblies[c].Plan)
+	}
+	return findings, nil
+}
+
+type examination struct {
+	client  *broker.Client
+	service *config.Service
+	say     func(level, format string, args ...any)
+}
+
+func (e examination) run(ctx context.Context, plan *pb.Plan) {
+	ctx, cancel := context.WithTimeout(ctx, examineLimit)
+	defer cancel()
+	if _, err := e.client.Connect(ctx); err != nil {
+		e.say(levelError, "%v", err)
+		return
+	}
+	status := e.client.Status()
+	e.say(levelOK, "connected to %s %s at %s", status.Product, status.Version, status.Address)
+	if plan.Source != nil {
+		e.source(ctx, service.Named(plan.Source, e.service.Name))
+	}
+	for _, target := range plan.Targets {
+		e.target(ctx, target)
+	}
+}
+
+func (e examination) source(ctx context.Context, source *pb.Source) {
+	info, err := e.client.Inspect(ctx, source)
+	switch {
+	case err != nil:
+		e.say(levelError, "%v", err)
+	case source.Topic:
+		e.say(levelOK, "the topic %q can be subscribed to", source.Name)
+	case !info.Known:
+		e.say(levelOK, "the broker has no objection to the queue %q, and tells nothing more about it", source.Name)
+	case !info.Exists:
+		e.say(levelWarning, "the queue %q does not exist; it will be created if the account may do that", source.Name)
+	default:
+		e.say(levelOK, "the %s queue %q can be read, and has %d messages waiting", info.Type, source.Name, info.Messages)
+	}
+	if info.DeliveryLimit > 0 {
+		e.say(levelWarning, "the queue %q gives up on a message after %d deliveries, and each crash or lost connection uses one; "+
+			"give it a dead letter exchange, or set its delivery limit to -1", source.Name, info.DeliveryLimit)
+	}
+}
+
+func (e examination) target(ctx context.Context, target *pb.Target) {
+	if target.Topic {
+		return
+	}
+	info, err := e.client.Inspect(ctx, &pb.Source{Name: target.Name})
+	switch {
+	case err != nil || !info.Known:
+		// An account that sends need not be allowed to read, which is all that can be asked without sending.
+		e.say(levelWarning, "the broker does not tell whether the queue %q can be sent to", target.Name)
+	case info.Exists:
+		e.say(levelOK, "the queue %q exists", target.Name)
+	case target.Create:
+		e.say(levelWarning, "the queue %q does not exist; it will be created if the account may do that", target.Name)
+	default:
+		e.say(levelError, "the queue %q does not exist; create it", target.Name)
+	}
+}

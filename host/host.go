@@ -1,0 +1,132 @@
+// Package host wires the gateway's parts together, and takes them apart in the order that loses nothing.
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sluice-gateway/sluice/host/api"
+	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/host/secret"
+	"github.com/sluice-gateway/sluice/host/service"
+	"github.com/sluice-gateway/sluice/host/topic"
+)
+
+// Where the API listens and the data is kept, unless the command line or the file says otherwise.
+const (
+	DefaultListen  = "127.0.0.1:8085"
+	DefaultDataDir = "sluice-data"
+)
+
+// apiCloseLimit is how long a shutdown waits for API requests, once the services have drained.
+const apiCloseLimit = 2 * time.Second
+
+// Options are what the command line says. An empty one leaves the choice to the file.
+type Options struct {
+	ConfigFile, Listen, DataDir string
+	PluginDirs                  []string // in addition to the file's
+	LogLevel, LogFormat         string
+}
+
+// settings lays the command line over the file's host block.
+func (o Options) settings(h config.Host) config.Host {
+	h.Listen, h.DataDir = cmp.Or(o.Listen, h.Listen, DefaultListen), cmp.Or(o.DataDir, h.DataDir, DefaultDataDir)
+	h.PluginDirs = slices.Concat(h.PluginDirs, o.PluginDirs)
+	h.Log.Level = cmp.Or(o.LogLevel, h.Log.Level)
+	if o.LogFormat != "" {
+		h.Log.JSON = o.LogFormat == "json"
+	}
+	return h
+}
+
+// Run is the daemon. When ctx ends it drains the services and returns nil.
+func Run(ctx context.Context, o Options) error {
+	c, faults := config.Load(o.ConfigFile)
+	if len(faults) > 0 {
+		return cmp.Or(Check(ctx, o), error(faults)) // Check adds the faults that only plugins can show
+	}
+	settings, secrets := o.settings(c.Host), &secret.Set{}
+	secrets.Add(c.Secrets...)
+	secrets.Add(os.Getenv("SLUICE_TOKEN"))
+	err := run(ctx, o, c, settings, secrets, newLogger(settings.Log, secrets))
+	if _, faulty := errors.AsType[config.Faults](err); err == nil || faulty {
+		return err
+	} else if ctx.Err() != nil {
+		return nil // stopped while starting
+	}
+	return errors.New(secrets.Redact(err.Error()))
+}
+
+// run starts each part after those it needs. The deferred calls stop them in reverse: services drain while their
+// plugins and the store are still there, and subscribers get the last updates before the API closes.
+func run(ctx context.Context, o Options, c *config.Config, settings config.Host, secrets *secret.Set, log hclog.Logger) error {
+	limits, nats := settings.Limits, settings.NATS
+	nats.ID, nats.DataDir, nats.MaxPayload = c.ID, settings.DataDir, int(limits.MessageBytes)
+	node, err := cluster.Join(ctx, nats, log.Named("cluster"))
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+
+	topics, err := topic.Open(ctx, node, topic.Limits{Topics: limits.Topics, PathBytes: limits.PathBytes, ValueBytes: int(limits.MessageBytes), Depth: limits.Depth}, log.Named("topic"))
+	if err != nil {
+		return err
+	}
+	defer topics.Close()
+
+	services := service.NewSet(node, topics, secrets, log)
+	options := pluginOptions(settings, log)
+	options.DataDir, options.Host, options.OnChange = settings.DataDir, services.Host(), services.PluginsChanged
+	plugins, err := plugin.Open(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer plugins.Close()
+
+	server, err := api.Listen(api.Options{Services: services, Topics: topics, Node: node, Plugins: plugins, Host: settings, Log: log.Named("api")})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apiCloseLimit)
+		defer cancel()
+		_ = server.Close(ctx) // what is still open is cut off
+	}()
+
+	defer services.Close()
+	if err := services.Start(ctx, plugins, c); err != nil {
+		return err
+	}
+	log.Info("started", "url", server.URL(), "services", len(c.Services))
+	reloader{path: o.ConfigFile, started: c, services: services, log: log}.follow(ctx)
+	log.Info("draining")
+	return nil
+}
+
+func newLogger(settings config.Log, secrets *secret.Set) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{
+		Name: "sluice", Level: hclog.LevelFromString(settings.Level), JSONFormat: settings.JSON, Output: secrets.Writer(os.Stderr),
+	})
+}
+
+func pluginOptions(settings config.Host, log hclog.Logger) plugin.Options {
+	limits := settings.Limits
+	return plugin.Options{
+		Dirs: settings.PluginDirs, Env: settings.PluginEnv, Log: log.Named("plugin"),
+		ConverterTimeout: limits.ConverterTimeout, SinkTimeout: limits.SinkTimeout,
+		Limits: map[string]string{
+			"SLUICE_MAX_MESSAGE_BYTES":      strconv.FormatInt(limits.MessageBytes, 10),
+			"SLUICE_MAX_DECOMPRESSED_BYTES": strconv.FormatInt(limits.DecompressedBytes, 10),
+			"SLUICE_MAX_DEPTH":              strconv.Itoa(limits.Depth),
+		},
+	}
+}

@@ -1,0 +1,208 @@
+package pipeline
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// lazyDelay is how long lazy settling may keep a safe message from the broker.
+const lazyDelay = 100 * time.Millisecond
+
+// Pump takes messages through the pipeline and settles them, until the run is stopping and what has arrived is done.
+// One batch is converted while the one before it is delivered, and the next grows meanwhile.
+func (s *Source) Pump(ctx context.Context, settling pb.Settling) error {
+	if err := s.flow(true); err != nil {
+		return err
+	}
+	converted := make(chan []*Job)
+	group, groupCtx := errgroup.WithContext(ctx)
+	var intakeErr error
+	group.Go(func() error {
+		defer close(converted)
+		// What was converted before an error is still delivered.
+		intakeErr = s.intake(groupCtx, func(jobs []*Job) error {
+			select {
+			case converted <- jobs:
+				return nil
+			case <-groupCtx.Done():
+				return groupCtx.Err()
+			}
+		})
+		return nil
+	})
+	group.Go(func() error { return s.outlet(ctx, converted, settling) })
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return intakeErr
+}
+
+func (s *Source) intake(ctx context.Context, next func([]*Job) error) error {
+	waiting, cancel := s.untilStopping(ctx)
+	defer cancel()
+	for waiting.Err() == nil {
+		jobs, err := s.receive(waiting, batchCount)
+		if err == nil {
+			err = s.convert(ctx, jobs, next)
+		} else if waiting.Err() != nil {
+			break
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := s.flow(false); err != nil {
+		return err
+	}
+	if err := s.consumer.Stop(ctx); err != nil {
+		return err
+	}
+	return s.convertArrived(ctx, next)
+}
+
+func (s *Source) untilStopping(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(s.pipeline.Stopping, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// convertArrived converts what is already here.
+func (s *Source) convertArrived(ctx context.Context, next func([]*Job) error) error {
+	for s.consumer.Arrived() > 0 {
+		jobs, err := s.receive(ctx, batchCount)
+		if err != nil {
+			return err
+		}
+		if err := s.convert(ctx, jobs, next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Source) convert(ctx context.Context, jobs []*Job, next func([]*Job) error) error {
+	for len(jobs) > 0 {
+		n, err := s.pipeline.convert(ctx, jobs)
+		if err != nil {
+			return err
+		}
+		if err := next(jobs[:n]); err != nil {
+			return err
+		}
+		jobs = jobs[n:]
+	}
+	return nil
+}
+
+func (s *Source) outlet(ctx context.Context, converted <-chan []*Job, settling pb.Settling) (err error) {
+	safe := &safeJobs{source: s, settling: settling}
+	defer safe.flushInto(&err)
+	var lazy <-chan time.Time
+	for {
+		select {
+		case <-lazy:
+			lazy, err = nil, safe.flush()
+		case jobs, open := <-converted:
+			if !open {
+				return nil
+			}
+			if err = safe.finish(ctx, jobs); err != nil {
+				return err
+			}
+			if settling != pb.Settling_SETTLING_LAZY || s.starved(len(safe.jobs)) {
+				err = safe.flush()
+			} else if lazy == nil {
+				lazy = time.After(lazyDelay)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// starved tells whether keeping n safe messages unsettled would hold the broker up.
+func (s *Source) starved(n int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return 2*n >= s.window || s.consumer.Full()
+}
+
+// Poll takes up to limit of the messages that are waiting now through the pipeline, and leaves no credit behind.
+func (s *Source) Poll(ctx context.Context, limit int, settling pb.Settling) (err error) {
+	safe := &safeJobs{source: s, settling: settling}
+	defer safe.flushInto(&err)
+	for limit > 0 && s.pipeline.Stopping.Err() == nil {
+		asked, err := s.ask(limit)
+		if err != nil {
+			return err
+		}
+		if err := s.consumer.Drain(ctx); err != nil {
+			return err
+		}
+		got, full := s.consumer.Arrived(), s.consumer.Full()
+		if err := s.convertArrived(ctx, func(jobs []*Job) error { return safe.finish(ctx, jobs) }); err != nil {
+			return err
+		}
+		if full {
+			if err := safe.flush(); err != nil {
+				return err
+			}
+		} else if got < asked {
+			break
+		}
+		limit -= got
+	}
+	return nil
+}
+
+// safeJobs are jobs that the broker has still to be told about.
+type safeJobs struct {
+	source   *Source
+	settling pb.Settling
+	jobs     []*Job
+}
+
+// finish delivers converted jobs and decides the fate of each.
+func (safe *safeJobs) finish(ctx context.Context, jobs []*Job) error {
+	s := safe.source
+	for len(jobs) > 0 {
+		n, err := s.pipeline.deliver(ctx, jobs, s.pipeline.Policy == pb.ErrorPolicy_ERROR_POLICY_PAUSE)
+		if err != nil {
+			return err
+		}
+		concluded, err := s.conclude(ctx, jobs[:n])
+		safe.jobs = append(safe.jobs, concluded...)
+		if err == nil && safe.settling == pb.Settling_SETTLING_EACH {
+			err = safe.flush()
+		}
+		if err != nil {
+			return err
+		}
+		jobs = jobs[n:]
+	}
+	return nil
+}
+
+func (safe *safeJobs) flush() error {
+	jobs := safe.jobs
+	safe.jobs = nil
+	return safe.source.accept(jobs)
+}
+
+// flushInto settles what is safe however the work ended, so that it is not delivered again.
+func (safe *safeJobs) flushInto(err *error) {
+	if *err != nil {
+		_ = safe.source.flow(false) // switching it off cannot fail
+	}
+	if flushErr := safe.flush(); *err == nil {
+		*err = flushErr
+	}
+}

@@ -1,0 +1,69 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// Plugin is a sink, or neighbouring converters of one binary. It answers for the front of a batch.
+type Plugin interface {
+	Name() string
+	Call(ctx context.Context, batch plugin.Batch) ([]*pb.Outcome, error)
+}
+
+// Stage is one plugin call on a message's way.
+type Stage struct {
+	plugin Plugin
+	// width caps the next call once the plugin has answered for less than it got. Without it, a plugin that answers
+	// for one message at a time would be sent the rest of the batch again and again.
+	width atomic.Int64
+}
+
+// NewStage makes the stage that calls p.
+func NewStage(p Plugin) *Stage {
+	s := &Stage{plugin: p}
+	s.width.Store(batchCount)
+	return s
+}
+
+// call gives the outcomes of at least the first of parts. It stops short of a passing failure, and gives that as an
+// error if it comes first.
+func (s *Stage) call(ctx context.Context, parts []*part) ([]*pb.Outcome, error) {
+	width := int(s.width.Load())
+	messages, bytes := make([]*pb.Message, 0, min(len(parts), width)), 0
+	for _, part := range parts {
+		if len(messages) == width || bytes >= batchBytes {
+			break
+		}
+		messages, bytes = append(messages, part.message), bytes+len(part.message.Body)
+	}
+	outcomes, err := s.plugin.Call(ctx, plugin.Batch{Messages: messages, Metadata: func(i int) *pb.Metadata { return parts[i].fullMetadata() }})
+	if err != nil {
+		return nil, err
+	}
+	if len(outcomes) < len(messages) {
+		width = len(outcomes)
+	}
+	s.width.Store(int64(min(2*width, batchCount)))
+	switch i := slices.IndexFunc(outcomes, func(o *pb.Outcome) bool { return o.Failure.GetPassing() }); {
+	case i == 0:
+		return nil, errors.New(outcomes[0].Failure.Reason)
+	case i > 0:
+		return outcomes[:i], nil
+	}
+	return outcomes, nil
+}
+
+// call is Stage.call with outages waited out.
+func (p *Pipeline) call(ctx context.Context, stage *Stage, parts []*part) (outcomes []*pb.Outcome, err error) {
+	err = p.hold(ctx, func() (err error) {
+		outcomes, err = stage.call(ctx, parts)
+		return err
+	})
+	return outcomes, err
+}

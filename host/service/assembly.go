@@ -1,0 +1,249 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-gateway/sluice/host/archive"
+	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/jms"
+	"github.com/sluice-gateway/sluice/host/pipeline"
+	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/host/secret"
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// Assembly is a service's components, configured in their plugins.
+type Assembly struct {
+	Plan       *pb.Plan
+	Converters []*plugin.Instance
+	Template   *pb.Template // nil if the service has no topic
+
+	steerer    *plugin.Instance
+	operations []string
+	sinks      []*plugin.Instance
+	archive    *plugin.Instance
+	tracker    *archive.Tracker
+	instances  []*plugin.Instance // all of the above
+}
+
+// Close ends every use.
+func (a *Assembly) Close() {
+	for _, instance := range a.instances {
+		instance.Close()
+	}
+}
+
+// Assembler configures services, and finds the faults that only their plugins can show.
+type Assembler struct {
+	Plugins *plugin.Registry
+	Secrets *secret.Set
+	API     config.API
+	// OnSwap, if set, is told when a component of a service has been replaced.
+	OnSwap func(service string, kind pb.Kind)
+}
+
+// assembling is the work on one service.
+type assembling struct {
+	Assembler
+	*Assembly
+	service *config.Service
+	faults  config.Faults
+	outage  error
+}
+
+// Assemble gives a service's assembly. Its error is config.Faults, unless a plugin could not be reached.
+func (as Assembler) Assemble(ctx context.Context, c *config.Service) (*Assembly, error) {
+	a := &assembling{Assembler: as, Assembly: &Assembly{Plan: &pb.Plan{}}, service: c}
+	as.Secrets.Add(c.Secrets...)
+	var described *pb.Component
+	if a.steerer, described = a.use(ctx, pb.Kind_KIND_SERVICE, c.Type); a.steerer != nil {
+		a.Plan = cmp.Or(a.steerer.Plan(), a.Plan)
+		for _, operation := range described.Operations {
+			a.operations = append(a.operations, operation.Name)
+		}
+		a.checkPlan()
+	}
+	output := a.chain(ctx, a.converters())
+	sinks := c.Sinks
+	if a.Template != nil {
+		sinks = slices.Concat(c.TopicSinks, sinks)
+	}
+	for _, sink := range sinks {
+		instance, described := a.use(ctx, pb.Kind_KIND_SINK, sink)
+		a.sinks = append(a.sinks, instance)
+		a.checkFit(output, sink, described)
+	}
+	if c.Archive != nil {
+		a.archive, _ = a.use(ctx, pb.Kind_KIND_SINK, *c.Archive)
+	}
+	a.tracker, _ = archive.NewTracker(c.TrackedFields) // config reports its faults
+	return a.finish()
+}
+
+// Chain assembles converters that belong to no service.
+func (as Assembler) Chain(ctx context.Context, converters []config.Component) (*Assembly, error) {
+	a := &assembling{Assembler: as, Assembly: &Assembly{}, service: &config.Service{}}
+	a.chain(ctx, converters)
+	return a.finish()
+}
+
+func (a *assembling) finish() (*Assembly, error) {
+	if len(a.faults) == 0 && a.outage == nil {
+		return a.Assembly, nil
+	}
+	a.Close()
+	if len(a.faults) > 0 {
+		return nil, a.faults
+	}
+	return nil, a.outage
+}
+
+func (a *assembling) fault(place, problem, remedy string) {
+	a.faults = append(a.faults, config.Fault{Place: place, Problem: a.Secrets.Redact(problem), Remedy: remedy})
+}
+
+// use gives nil for what it could not find or configure.
+func (a *assembling) use(ctx context.Context, kind pb.Kind, c config.Component) (*plugin.Instance, *pb.Component) {
+	if c.Name == "" {
+		return nil, nil // config has said so
+	}
+	described, err := a.Plugins.Component(kind, c.Name)
+	if errors.Is(err, plugin.ErrUnknown) {
+		remedy := "put its binary in a plugin directory; `sluice plugins` lists what there is"
+		if nearest := config.Nearest(c.Name, a.Plugins.Names(kind)); nearest != "" {
+			remedy = fmt.Sprintf("did you mean %q?", nearest)
+		}
+		a.fault(c.Place, err.Error(), remedy)
+		return nil, nil
+	} else if err != nil {
+		a.fault(c.Place, err.Error(), "see `sluice plugins`")
+		return nil, nil
+	}
+	if described.TouchesMachine && a.service.FromAPI && !a.API.AllowMachineAccess {
+		a.fault(c.Place, c.Name+" touches the machine, and this service comes from the API", "move the service into the file, or set host.api.allowMachineAccess there")
+		return nil, described
+	}
+	parameters, secrets, faults := c.Parameters(described.Schema)
+	a.Secrets.Add(secrets...)
+	if len(faults) > 0 {
+		a.faults = append(a.faults, faults...)
+		return nil, described
+	}
+	service, onSwap := a.service, a.OnSwap
+	instance, err := a.Plugins.Use(ctx, plugin.Use{
+		Kind: kind, Name: c.Name, Parameters: parameters,
+		Setting: &pb.Setting{
+			Service: service.Name, DontRetainValue: service.Topic.DontRetain,
+			PollIntervalMs: service.PollInterval.Milliseconds(), PollTimeoutMs: service.PollTimeout.Milliseconds(),
+		},
+		OnSwap: func() {
+			if onSwap != nil {
+				onSwap(service.Name, kind)
+			}
+		},
+	})
+	if refusal, refused := errors.AsType[*plugin.Refusal](err); refused {
+		a.fault(c.Place, refusal.Error(), "correct the parameters of "+c.Name)
+	} else if err != nil {
+		a.outage = fmt.Errorf("%s: %w", c.Name, err)
+	} else {
+		a.instances = append(a.instances, instance)
+	}
+	return instance, described
+}
+
+func (a *assembling) checkPlan() {
+	c := a.service
+	if text := a.Plan.TopicTemplate; text != "" {
+		template, err := pb.ParseTemplate(text)
+		if a.Template = &template; err != nil {
+			a.fault(c.Type.Place, "the topic template "+err.Error(), "close each ${ with a }")
+		}
+	}
+	if _, err := jms.ParseSelector(a.Plan.Source.GetSelector()); err != nil {
+		a.fault(c.Type.Place, "the message selector is invalid: "+err.Error(), "write it in the JMS selector language, such as color = 'red'")
+	}
+	if a.Template == nil && len(c.Sinks) == 0 && !a.Plan.Answers && len(a.operations) == 0 {
+		a.fault(c.Place, "the service has no topic, sink, reply or operation, so its messages would go nowhere", "give it a topic template or a sink")
+	}
+}
+
+func (a *assembling) converters() []config.Component {
+	converters := a.service.Converters
+	if converters == nil {
+		for _, name := range a.Plan.DefaultChain {
+			converters = append(converters, config.NewComponent(name, "{}", a.service.Place))
+		}
+	}
+	return slices.Concat(converters, a.service.FinalConverters)
+}
+
+// chain configures converters, and gives the description of the last.
+func (a *assembling) chain(ctx context.Context, converters []config.Component) (last *pb.Component) {
+	for _, c := range converters {
+		instance, described := a.use(ctx, pb.Kind_KIND_CONVERTER, c)
+		a.Converters = append(a.Converters, instance)
+		a.checkFit(last, c, described)
+		last = described
+	}
+	return last
+}
+
+// checkFit holds a component to the type that the one before it declares.
+func (a *assembling) checkFit(before *pb.Component, c config.Component, described *pb.Component) {
+	given, taken := before.GetProduces(), described.GetAccepts()
+	if given == pb.Type_TYPE_UNSPECIFIED || len(taken) == 0 || slices.Contains(taken, given) {
+		return
+	}
+	names := make([]string, len(taken))
+	for i, t := range taken {
+		names[i] = t.Name()
+	}
+	a.fault(c.Place, fmt.Sprintf("%s takes %s, but %s gives %s", c.Name, strings.Join(names, " or "), before.Name, given.Name()),
+		"reorder the chain, or add a converter that gives "+names[0])
+}
+
+// Stages gives the calls that take a message through instances.
+func Stages(instances ...*plugin.Instance) []*pipeline.Stage {
+	var stages []*pipeline.Stage
+	for _, stage := range plugin.Chain(instances) {
+		stages = append(stages, pipeline.NewStage(stage))
+	}
+	return stages
+}
+
+// AssembleAll assembles every service or none. Its error is config.Faults, with all of them.
+func (as Assembler) AssembleAll(ctx context.Context, services []*config.Service) (Assemblies, error) {
+	assemblies := Assemblies{}
+	var all config.Faults
+	for _, c := range services {
+		assembly, err := as.Assemble(ctx, c)
+		if faults, ok := errors.AsType[config.Faults](err); ok {
+			all = append(all, faults...)
+		} else if err != nil {
+			all = append(all, config.Fault{Place: c.Place, Problem: as.Secrets.Redact(err.Error()), Remedy: "see `sluice plugins`, or run the plugin by hand"})
+		} else {
+			assemblies[c] = assembly
+		}
+	}
+	if len(all) > 0 {
+		assemblies.Close()
+		return nil, all
+	}
+	return assemblies, nil
+}
+
+// Assemblies holds the assemblies of several services.
+type Assemblies map[*config.Service]*Assembly
+
+// Close closes each.
+func (assemblies Assemblies) Close() {
+	for _, assembly := range assemblies {
+		assembly.Close()
+	}
+}
