@@ -1,0 +1,149 @@
+package topic
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice-gateway/sluice/host/cluster"
+)
+
+// These bound what one reader has on its way from the server.
+const (
+	maxFetchMessages = 1000
+	maxFetchBytes    = 4 << 20
+)
+
+// pick is a stored message that a reader wants.
+type pick struct {
+	stamp
+	entry  *entry
+	stream *stream
+	epoch  string
+	origin *origin
+}
+
+func (e *entry) pick(s stamp) pick { return pick{s, e, e.stream, e.stream.epoch, e.origin} }
+
+// firstFetch gives as many picks as one fetch may ask for, and at least one.
+func firstFetch(picks []pick) []pick {
+	bytes := 0
+	for i, p := range picks {
+		if bytes += p.size; i > 0 && (i == maxFetchMessages || bytes > maxFetchBytes) {
+			return picks[:i]
+		}
+	}
+	return picks
+}
+
+// fetch reads picks with all requests in flight at once. A message that has since been replaced gives nil.
+func (s *Store) fetch(ctx context.Context, picks []pick) ([]*Event, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*cluster.RequestTimeout)
+	defer cancel()
+	replies, err := s.getDirect(ctx, picks)
+	if err != nil {
+		return nil, fmt.Errorf("read topics: %w", err)
+	}
+	events := make([]*Event, len(picks))
+	for i, p := range picks {
+		r := record{stamp: p.stamp, path: p.entry.path, origin: p.origin}
+		if m := replies[i]; m.Header.Get(header) != "" {
+			r.value = m.Data
+			if m.Header.Get(jetstream.SubjectHeader) != p.stream.subject(r.path) {
+				return nil, ErrInterrupted // the stream has started over
+			}
+		} else if !s.retains(p) {
+			continue
+		} else if m, err := p.stream.askLeader(ctx, getRequest{Sequence: p.sequence}); err != nil {
+			return nil, fmt.Errorf("read topics: %w", err)
+		} else if m == nil {
+			continue
+		} else {
+			r.value = m.Data
+		}
+		events[i] = r.event(p.epoch)
+	}
+	return events, nil
+}
+
+// getDirect gives the answer to each pick, taking sequence zero for the newest. Any replica may answer, so "not found"
+// can mean "not yet".
+func (s *Store) getDirect(ctx context.Context, picks []pick) ([]*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	defer cancel()
+	inbox, arrivals := s.conn.NewInbox()+".", make(chan *nats.Msg, len(picks))
+	subscription, err := s.conn.ChanSubscribe(inbox+"*", arrivals)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+	for i, p := range picks {
+		subject := "$JS.API.DIRECT.GET." + p.stream.name
+		body := append(strconv.AppendUint([]byte(`{"seq":`), p.sequence, 10), '}')
+		if p.sequence == 0 {
+			subject, body = subject+"."+p.stream.subject(p.entry.path), nil
+		}
+		if err := s.conn.PublishRequest(subject, inbox+strconv.Itoa(i), body); err != nil {
+			return nil, err
+		}
+	}
+	replies := make([]*nats.Msg, len(picks))
+	for missing := len(picks); missing > 0; {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case m := <-arrivals:
+			if i, err := strconv.Atoi(m.Subject[len(inbox):]); err == nil && i >= 0 && i < len(replies) && replies[i] == nil {
+				replies[i] = m
+				missing--
+			}
+		}
+	}
+	return replies, nil
+}
+
+// retains reports whether the index still has a message.
+func (s *Store) retains(p pick) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	events := p.entry.events
+	return p.entry.stream == p.stream && len(events) > 0 && events[0].sequence <= p.sequence
+}
+
+type getRequest struct {
+	Sequence uint64 `json:"seq,omitempty"`
+	LastFor  string `json:"last_by_subj,omitempty"`
+}
+
+type storedMessage struct {
+	Sequence uint64 `json:"seq"`
+	Data     []byte `json:"data"`
+}
+
+// askLeader reads a message, or gives nil, with an answer that is never out of date. The client library would ask any
+// replica of a stream that allows direct reads.
+func (st *stream) askLeader(ctx context.Context, request getRequest) (*storedMessage, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := st.store.conn.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+st.name, body)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message *storedMessage      `json:"message"`
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil {
+		return nil, err
+	}
+	if answer.Error != nil && answer.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
+		return nil, answer.Error
+	}
+	return answer.Message, nil
+}

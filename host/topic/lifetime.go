@@ -1,0 +1,191 @@
+package topic
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// takeoverTime is how long the topics of a service that no host runs wait for a standby.
+const takeoverTime = 4 * time.Second
+
+// Departure is why a host stops running a service.
+type Departure int
+
+// The departures beside Removed.
+const (
+	Paused      Departure = 0
+	HostStopped Departure = 2
+)
+
+// Each host raises flags for its services, and they fall when it crashes. While one is up on any host:
+func liveFlag(service string) string    { return "live " + service }    // the service's topics are not stale
+func runningFlag(service string) string { return "running " + service } // its SERVICE topics stay
+func presentFlag(service string) string { return "present " + service } // its SESSION topics stay
+
+func (s *Store) moveIn(service string) {
+	s.tenancy.Lock()
+	defer s.tenancy.Unlock()
+	s.node.SetFlag(presentFlag(service), true)
+	s.node.SetFlag(runningFlag(service), true)
+	s.node.SetFlag(liveFlag(service), true)
+	s.noticeLiveness()
+}
+
+// SetLive says whether this host is feeding a service's topics. They are stale while no host is.
+func (s *Store) SetLive(_ context.Context, service string, live bool) error {
+	s.node.SetFlag(liveFlag(service), live)
+	s.noticeLiveness()
+	return nil
+}
+
+// noticeLiveness tells subscribers of the services that have gone stale or live.
+func (s *Store) noticeLiveness() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	changed := map[string]Kind{}
+	for service, o := range s.owners {
+		if stale := !s.node.Flagged(liveFlag(service)); stale != o.stale {
+			if o.stale, changed[service] = stale, Live; stale {
+				changed[service] = Stale
+			}
+		}
+	}
+	if len(changed) == 0 || len(s.audiences) == 0 {
+		return
+	}
+	for _, e := range s.topics {
+		if !e.exists() || !e.stored {
+			continue
+		}
+		if kind, ok := changed[e.origin.service]; ok {
+			s.offer(e.path, func() *Event { return &Event{Kind: kind, Path: e.path} })
+		}
+	}
+	s.deliver()
+}
+
+// Leave removes the topics that the persistence policy ties to a service, unless another host still runs it. Those
+// that stay go stale. If it fails, the store removes them later by itself.
+func (s *Store) Leave(ctx context.Context, service string, why Departure) error {
+	s.tenancy.Lock()
+	defer s.tenancy.Unlock()
+	defer s.noticeLiveness()
+	s.node.SetFlag(liveFlag(service), false)
+	s.node.SetFlag(runningFlag(service), false)
+	s.node.SetFlag(presentFlag(service), why == Paused)
+	if !slices.Contains(s.fleetingServices(), service) && s.node.OwnsStore() {
+		return nil
+	}
+	if why == HostStopped {
+		// Another host may be about to take over. If it does not, it will sweep.
+		if hosts, err := s.node.Hosts(ctx); err != nil || len(hosts) > 1 {
+			return err
+		}
+	}
+	if err := s.node.Refresh(ctx); err != nil {
+		return err
+	}
+	return s.remove(ctx, s.unkept(service))
+}
+
+// unkept picks the topics of a service that no host's flag keeps.
+func (s *Store) unkept(service string) func(*entry) bool {
+	running, present := s.node.Flagged(runningFlag(service)), s.node.Flagged(presentFlag(service))
+	return func(e *entry) bool {
+		o := e.origin
+		return o.service == service && (o.Persistence == Service && !running || o.Persistence == Session && !present)
+	}
+}
+
+func (s *Store) fleetingServices() (services []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for service, o := range s.owners {
+		if o.fleeting > 0 {
+			services = append(services, service)
+		}
+	}
+	return services
+}
+
+// sweepLastSession removes what a gateway left behind when its last host crashed.
+func (s *Store) sweepLastSession(ctx context.Context) error {
+	if len(s.fleetingServices()) == 0 {
+		return nil
+	}
+	if alone, err := s.node.Alone(ctx); !alone {
+		return err
+	}
+	return s.remove(ctx, func(e *entry) bool { return e.origin.Persistence >= Session })
+}
+
+// sweep removes the topics of services whose last host has crashed.
+func (s *Store) sweep(ctx context.Context) error {
+	s.tenancy.Lock()
+	defer s.tenancy.Unlock()
+	for _, service := range s.fleetingServices() {
+		running := s.node.Flagged(runningFlag(service))
+		s.mu.Lock()
+		o := s.owners[service]
+		if running || o.abandoned.IsZero() {
+			o.abandoned = time.Now()
+		}
+		due := time.Since(o.abandoned) > takeoverTime
+		s.mu.Unlock()
+		if !due {
+			continue
+		}
+		// The flags that this host has heard may be old.
+		if err := s.node.Refresh(ctx); err != nil {
+			return err
+		}
+		if err := s.remove(ctx, s.unkept(service)); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		o.abandoned = time.Time{}
+		s.mu.Unlock()
+	}
+	return nil
+}
+
+// Remove removes the topics in a scope, whatever their persistence policy, and so frees their paths for another type
+// or other properties. It fails if one of them is updated meanwhile.
+func (s *Store) Remove(ctx context.Context, scope Scope) error {
+	return s.remove(ctx, func(e *entry) bool { return inScope(scope, e.path) })
+}
+
+// remove replaces topics by markers, which reach every host and subscriber as updates do. A marker is refused if its
+// topic has had an update since it was chosen.
+func (s *Store) remove(ctx context.Context, doomed func(*entry) bool) error {
+	if err := s.synchronize(ctx); err != nil {
+		return err
+	}
+	markers, origins := map[*stream][]record{}, map[*origin]*origin{}
+	s.scan(nil, "", func(e *entry) bool {
+		if !e.exists() || !e.stored || !doomed(e) {
+			return true
+		}
+		if origins[e.origin] == nil {
+			origins[e.origin] = newOrigin(e.origin.service, pb.Type_TYPE_UNSPECIFIED, e.origin.Properties)
+		}
+		r := record{path: e.path, origin: origins[e.origin]}
+		if len(e.events) > 0 {
+			r.replaces = e.events[len(e.events)-1].sequence
+		}
+		markers[e.stream] = append(markers[e.stream], r)
+		return true
+	})
+	for st, records := range markers {
+		for batch := range slices.Chunk(records, maxBatchMessages) {
+			if err := st.submit(ctx, &request{records: batch}); err != nil {
+				return fmt.Errorf("remove topics: %w", err)
+			}
+		}
+	}
+	return s.synchronize(ctx)
+}
