@@ -170,7 +170,6 @@ func (s *mqttSink) dial(ctx context.Context) (net.Conn, error) {
 func (s *mqttSink) dialWebSocket(ctx context.Context) (net.Conn, error) {
 	transport := &http.Transport{TLSClientConfig: s.tls, Proxy: http.ProxyFromEnvironment}
 	defer transport.CloseIdleConnections()
-	//nolint:bodyclose // Dial owns the response's body.
 	socket, _, err := websocket.Dial(ctx, s.URL, &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}, Subprotocols: []string{"mqtt"}})
 	if quoting, ok := errors.AsType[*url.Error](err); ok {
 		return nil, quoting.Err // without the URL, whose query may hold a token

@@ -223,6 +223,7 @@ func (s *mqttSession) hungUp(p *packets.Disconnect) error {
 		}
 	}
 	if len(open) == 1 {
+		s.end(err) // first, so that the next message finds the session over
 		*open[0] <- mqttRefusal{err}
 	} else {
 		s.suspects = len(open)
@@ -231,7 +232,7 @@ func (s *mqttSession) hungUp(p *packets.Disconnect) error {
 }
 
 func reason(code byte, meaning string, properties *packets.Properties) string {
-	meaning, _, _ = strings.Cut(meaning, " - ") // paho goes on to quote the specification
+	meaning, _, _ = strings.Cut(meaning, " - ") // what follows is a long explanation
 	if properties != nil && properties.ReasonString != "" {
 		meaning = fmt.Sprintf("%.200q", properties.ReasonString)
 	}
