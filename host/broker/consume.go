@@ -1,0 +1,234 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/sluice-gateway/sluice/host/broker/wire"
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+// The filters of the JMS mapping.
+const (
+	selectorFilter, selectorCode = "jms-selector", 0x0000468C00000004
+	noLocalFilter, noLocalCode   = "no-local", 0x0000468C00000003
+)
+
+// ConsumeOptions sets up a Consumer.
+type ConsumeOptions struct {
+	// Budget bounds the bytes of unsettled deliveries; one message is always let through. Zero is no bound.
+	Budget int64
+}
+
+// Consume attaches to a source, and creates what is missing. The Consumer has no credit yet.
+func (c *Client) Consume(ctx context.Context, source *pb.Source, o ConsumeOptions) (*Consumer, error) {
+	main, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	consumer := &Consumer{client: c, source: source}
+	if err := consumer.open(ctx, main, o); err != nil {
+		return nil, fmt.Errorf("opening %s: %w", describe(source.Name, source.Topic), explain(err))
+	}
+	return consumer, nil
+}
+
+func (c *Consumer) open(ctx context.Context, main *socket, o ConsumeOptions) (err error) {
+	p, source, client := main.profile, c.source, c.client
+	if err := main.supports(source); err != nil {
+		return err
+	}
+	address := p.source(source)
+	if p.managed {
+		if c.queue, err = client.declare(ctx, source); err != nil {
+			return err
+		}
+		address = rabbitQueueAddress(c.queue)
+	}
+	if c.session, err = client.begin(ctx, client.placeOf(main, c)); err != nil {
+		return err
+	}
+	options := receiverOptions(p, source)
+	if c.link, err = c.session.socket.wire.Expect(options.Name, wire.LinkOptions{Budget: o.Budget, Locks: p.locks}); err != nil {
+		c.session.end()
+		return err
+	}
+	if err := c.attach(ctx, address, options); err != nil {
+		c.link.Fail(err)
+		c.session.end()
+		return err
+	}
+	if source.NoLocal && source.Topic {
+		client.marking.Store(true)
+	}
+	c.watch(address, options.Name)
+	return nil
+}
+
+func (c *Consumer) attach(ctx context.Context, address string, options *amqp.ReceiverOptions) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	receiver, err := c.session.NewReceiver(ctx, address, options)
+	if err != nil {
+		return err
+	}
+	// Only the JMS brokers are asked to filter, because only their echo of a filter means that they apply it.
+	jms := c.session.socket.profile.jms
+	selects := jms && receiver.LinkSourceFilterValue(selectorFilter) != nil
+	c.hostSelects = hasSelector(c.source) && !selects
+	return checkFilters(c.source, selects, jms && receiver.LinkSourceFilterValue(noLocalFilter) != nil)
+}
+
+// watch frees the session once the link has ended, and renews locks until then.
+func (c *Consumer) watch(address, linkName string) {
+	client := c.client
+	client.mu.Lock()
+	defer client.mu.Unlock()
+	client.consumers[c] = struct{}{}
+	ctx, cancel := context.WithCancel(client.ctx)
+	if c.session.socket.profile.locks {
+		client.spawnLocked(func() { c.renewLocks(ctx, address, linkName) })
+	}
+	client.spawnLocked(func() {
+		<-c.Done()
+		cancel()
+		client.log.Debug("consumer ended", "reason", c.Err())
+		c.session.end()
+		client.mu.Lock()
+		defer client.mu.Unlock()
+		delete(client.consumers, c)
+	})
+}
+
+// supports refuses what is known to be impossible before anything is created.
+func (s *socket) supports(source *pb.Source) error {
+	switch p := s.profile; {
+	case p.listenOnly && source.Topic:
+		return s.unsupported("subscribing to a topic")
+	case p.listenOnly && hasSelector(source):
+		return s.unsupported("a messageSelector")
+	case !p.jms:
+		return checkFilters(source, false, false)
+	}
+	return nil
+}
+
+func hasSelector(s *pb.Source) bool { return strings.TrimSpace(s.Selector) != "" }
+
+// checkFilters refuses a filter that the broker does not apply, where the host would take other consumers' messages.
+func checkFilters(s *pb.Source, brokerSelects, brokerHidesLocal bool) error {
+	switch {
+	case s.Topic:
+	case hasSelector(s) && !brokerSelects && s.UnmatchedQueue == "":
+		return refuse("this broker does not apply a messageSelector to a queue; set unmatchedQueue, and Sluice moves the other messages there")
+	case s.NoLocal && !brokerHidesLocal:
+		return refuse("this broker does not apply noLocal to a queue; remove noLocal, or subscribe to a topic")
+	}
+	return nil
+}
+
+func (c *Client) placeOf(main *socket, consumer *Consumer) place {
+	if s := consumer.source; main.profile.jms && s.Topic && s.Durable {
+		return c.subscriptionPlace(main, s)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if key := consumer.suspectKey(); c.suspects[key] != innocent {
+		return place{quarantine: key}
+	}
+	return place{}
+}
+
+// subscriptionPlace gives a durable subscription a container id of its own, so that it can move between hosts alone.
+func (c *Client) subscriptionPlace(main *socket, s *pb.Source) place {
+	return place{containerID: cmp.Or(main.endpoint.clientID, c.gatewayID+":"+s.Subscription)}
+}
+
+// receiverOptions asks for no settle modes: go-amqp answers a broker that grants others with a closing detach.
+func receiverOptions(p *profile, s *pb.Source) *amqp.ReceiverOptions {
+	o := &amqp.ReceiverOptions{Name: "sluice-" + rand.Text(), Credit: -1}
+	if !p.jms {
+		return o
+	}
+	o.SourceCapabilities, o.SourceExpiryPolicy = []string{capability(s.Topic)}, amqp.ExpiryPolicyLinkDetach
+	if s.Topic && s.Durable {
+		o.Name = s.Subscription
+		o.SourceDurability, o.SourceExpiryPolicy = amqp.DurabilityUnsettledState, amqp.ExpiryPolicyNever
+		o.SourceDistributionMode = amqp.SourceDistributionModeCopy
+	}
+	if hasSelector(s) {
+		o.Filters = append(o.Filters, amqp.NewLinkFilter(selectorFilter, selectorCode, s.Selector))
+	}
+	if s.NoLocal {
+		o.Filters = append(o.Filters, amqp.NewLinkFilter(noLocalFilter, noLocalCode, "NoLocalFilter{}"))
+	}
+	return o
+}
+
+// Unsubscribe ends a subscription, durable or not, with its backlog and any Consumer of it. It leaves a queue alone.
+func (c *Client) Unsubscribe(ctx context.Context, source *pb.Source) error {
+	if !source.Topic {
+		return nil
+	}
+	c.mu.Lock()
+	consumers := slices.Collect(maps.Keys(c.consumers))
+	c.mu.Unlock()
+	var err error
+	for _, consumer := range consumers {
+		if consumer.source.Topic && consumer.source.Subscription == source.Subscription {
+			err = errors.Join(err, consumer.Close(ctx))
+		}
+	}
+	if source.Durable {
+		err = c.unsubscribe(ctx, source)
+	}
+	if err != nil {
+		return fmt.Errorf("ending the subscription %q: %w", source.Subscription, explain(err))
+	}
+	return nil
+}
+
+func (c *Client) unsubscribe(ctx context.Context, source *pb.Source) error {
+	main, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	switch p := main.profile; {
+	case p.listenOnly:
+		return nil // It cannot have been made.
+	case p.managed:
+		return c.manager.deleteQueue(ctx, c.subscriptionQueue(source))
+	case p.locks:
+		return refuse("subscriptions on Service Bus cannot be deleted over AMQP; delete it in Azure")
+	}
+	return c.visit(ctx, c.subscriptionPlace(main, source), main.profile.source(source), receiverOptions(main.profile, source), true)
+}
+
+// visit attaches with no credit and leaves again. A closing detach is how a JMS broker is told to unsubscribe.
+func (c *Client) visit(ctx context.Context, at place, address string, options *amqp.ReceiverOptions, closing bool) error {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	s, err := c.begin(ctx, at)
+	if err != nil {
+		return err
+	}
+	defer s.end()
+	receiver, err := s.NewReceiver(ctx, address, options)
+	if err == nil && closing {
+		detachCtx, cancel := context.WithTimeout(ctx, closeTimeout)
+		defer cancel()
+		err = receiver.Close(detachCtx)
+	}
+	if err != nil {
+		return err
+	}
+	return s.endAndWait(ctx)
+}

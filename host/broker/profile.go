@@ -1,0 +1,139 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+const rabbitProduct = "RabbitMQ"
+
+// profile is what sets one broker product apart.
+type profile struct {
+	// sessions is the most that one socket carries.
+	sessions int
+	// source and target give the address to attach to.
+	source func(s *pb.Source) string
+	target func(t *pb.Target) string
+	// plain undoes the address of a queue.
+	plain func(address string) string
+
+	// jms: links carry capabilities and filters, and a durable subscription is a named link.
+	jms bool
+	// managed: queues and subscriptions are declared through RabbitMQ's /management.
+	managed bool
+	// locks: deliveries are locked for a time, and each queue has a dead letter queue of its own.
+	locks bool
+	// listenOnly: draining, topics and sending cannot be made safe.
+	listenOnly bool
+}
+
+var (
+	// generic suits Artemis too, which tells a queue from a topic by the link's capability.
+	generic = &profile{
+		sessions: math.MaxInt,
+		source:   (*pb.Source).GetName,
+		target:   (*pb.Target).GetName,
+		plain:    func(address string) string { return address },
+		jms:      true,
+	}
+	activeMQ = &profile{
+		sessions: math.MaxInt,
+		source:   func(s *pb.Source) string { return activeMQAddress(s.Name, s.Topic) },
+		target:   func(t *pb.Target) string { return activeMQAddress(t.Name, t.Topic) },
+		plain:    func(address string) string { return strings.TrimPrefix(address, "queue://") },
+		jms:      true,
+	}
+	serviceBus = &profile{
+		sessions: math.MaxInt,
+		source:   serviceBusSource,
+		target:   generic.target,
+		plain:    generic.plain,
+		locks:    true,
+	}
+	rabbit4 = &profile{
+		sessions: rabbitSessions,
+		source:   func(s *pb.Source) string { return rabbitQueueAddress(rabbitQueueName(s.Name)) },
+		target:   rabbitTarget,
+		plain:    rabbitQueueName,
+		managed:  true,
+	}
+	// rabbit3 decodes no escape but that of a slash, and its other address forms declare the queue anew.
+	rabbit3 = &profile{
+		sessions: math.MaxInt,
+		source: func(s *pb.Source) string {
+			return "/amq/queue/" + strings.ReplaceAll(rabbitQueueName(s.Name), "/", "%2F")
+		},
+		plain:      rabbitQueueName,
+		listenOnly: true,
+	}
+)
+
+func profileOf(product, version string, azure bool) *profile {
+	major, _, _ := strings.Cut(version, ".")
+	switch n, err := strconv.Atoi(major); {
+	case product == rabbitProduct && err == nil && n < 4:
+		return rabbit3
+	case product == rabbitProduct:
+		return rabbit4
+	case product == "ActiveMQ":
+		return activeMQ
+	case azure || strings.Contains(strings.ToLower(strings.ReplaceAll(product, " ", "")), "servicebus"):
+		return serviceBus
+	default:
+		return generic
+	}
+}
+
+// activeMQAddress adds the prefix, since ActiveMQ Classic ignores capabilities.
+func activeMQAddress(name string, topic bool) string {
+	if strings.Contains(name, "://") {
+		return name
+	}
+	return capability(topic) + "://" + name
+}
+
+func capability(topic bool) string {
+	if topic {
+		return "topic"
+	}
+	return "queue"
+}
+
+// describe names a source or target in an error.
+func describe(name string, topic bool) string { return capability(topic) + " " + strconv.Quote(name) }
+
+// unsupported refuses something that RabbitMQ 3 cannot do safely.
+func (s *socket) unsupported(what string) error {
+	return refuse("%s is not safe on %s %s, where Sluice only listens to queues; upgrade to RabbitMQ 4", what, s.product, s.version)
+}
+
+// DeadLetterSource gives the queue for a source's dead letters, and creates it where that takes a declaration.
+// builtIn means that messages get there through [Consumer.Reject].
+func (c *Client) DeadLetterSource(ctx context.Context, source *pb.Source, override string) (queue *pb.Source, builtIn bool, err error) {
+	main, err := c.connect(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	p := main.profile
+	name := p.plain(source.Name)
+	if source.Topic {
+		name = c.subscriptionQueue(source)
+	}
+	queue = &pb.Source{Name: cmp.Or(override, name+".dlq")}
+	switch {
+	case p.listenOnly:
+		return nil, false, main.unsupported("moving a message to a dead letter queue")
+	case p.locks && override == "":
+		return &pb.Source{Name: p.source(source) + "/$deadletterqueue"}, true, nil
+	case p.managed:
+		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), true, nil); err != nil {
+			return nil, false, err
+		}
+	}
+	return queue, false, nil
+}
