@@ -76,7 +76,7 @@ func newGateway(t testing.TB, config obj) *gateway {
 			g.kill()
 		}
 		if log := g.log(); strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || t.Failed() {
-			t.Errorf("the host's log:\n%s", log[max(len(log)-20000, 0):])
+			t.Errorf("the host's log:\n%s", log[max(len(log)-6000, 0):])
 		}
 	})
 	return g

@@ -52,7 +52,7 @@ func (m *Monitor) reportOutage(o *outage, err error, long bool) {
 	changed := long != o.long
 	o.err, o.long = err, long
 	m.mu.Unlock()
-	m.warn("holding messages until an outage is over", "error", err)
+	m.Warn("holding messages until an outage is over", "error", err)
 	if changed {
 		m.Changed()
 	}
@@ -71,8 +71,9 @@ func (m *Monitor) endOutage(o *outage) {
 	}
 }
 
-// warn logs each kind of warning once a minute at most, so that trouble is a few lines and not a flood.
-func (m *Monitor) warn(text string, args ...any) {
+// Warn logs each kind of warning once a minute at most, so that trouble is a few lines and not a flood. It tells
+// whether it did.
+func (m *Monitor) Warn(text string, args ...any) bool {
 	m.mu.Lock()
 	due := time.Since(m.lastWarns[text]) > time.Minute
 	if due {
@@ -85,6 +86,7 @@ func (m *Monitor) warn(text string, args ...any) {
 	if due {
 		m.Log.Warn(text, args...)
 	}
+	return due
 }
 
 // Sample is one message before and after the chain.

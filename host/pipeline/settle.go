@@ -50,7 +50,7 @@ func (s *Source) conclude(ctx context.Context, jobs []*Job) ([]*Job, error) {
 			jobs, dead = slices.DeleteFunc(slices.Clone(jobs[:i]), sibling), slices.DeleteFunc(dead, sibling)
 			break
 		}
-		p.Monitor.warn("a bad message was set aside", "outcome", string(j.fate), "message", j.name(), "error", j.failure.Reason)
+		p.Monitor.Warn("a bad message was set aside", "outcome", string(j.fate), "message", j.name(), "error", j.failure.Reason)
 	}
 	if err := s.moveUnmatched(ctx, jobs); err != nil {
 		return nil, err

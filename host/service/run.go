@@ -82,8 +82,10 @@ func (s *service) runOnce(ctx context.Context) error {
 	s.failures = 0
 	s.showLive(true)
 	s.settle(ctx, func() {
-		s.run, s.outage = r, nil
-		s.log.Info("running")
+		if !s.flapping {
+			s.log.Info("running")
+		}
+		s.run, s.outage, s.flapping = r, nil, false
 	})
 	r.steer()
 	return r.reason()

@@ -184,6 +184,8 @@ type refusal struct{ error }
 // unreachable is an outage of the broker, which counts against the connection's retries.
 type unreachable struct{ error }
 
+func (u unreachable) Unwrap() error { return u.error }
+
 // note pauses the service as err demands, and tells whether to try again after a delay.
 func (s *service) note(err error) (retry bool) {
 	if err == nil {
@@ -217,7 +219,7 @@ func (s *service) note(err error) (retry bool) {
 func (s *service) disconnect(err error) {
 	s.update(func() {
 		if s.outage == nil {
-			s.log.Warn("disconnected; trying again", "error", err)
+			s.flapping = !s.monitor.Warn("disconnected; trying again", "error", err)
 		}
 		s.outage = err
 	})

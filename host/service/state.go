@@ -55,6 +55,7 @@ type state struct {
 	unassembled error  // APPLICATION_ERROR until the plugins change
 	outage      error  // DISCONNECTED
 	gaveUp      bool   // the connection's retries have run out
+	flapping    bool   // the outage came too soon after another to be logged, so its end is not either
 	standby     bool
 	moveAside   string // the culprit to dead-letter, once
 	reassemble  bool

@@ -103,7 +103,7 @@ func (h steering) Pump(_ context.Context, request *pb.PumpRequest) (*pb.Empty, e
 			err = source.Pump(ctx, request.Settling)
 		}
 		if _, halt := errors.AsType[*pipeline.Halt](err); err != nil && !halt && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			r.service.log.Warn("a poll ran out of time, and its unfinished messages return to the broker", "timeoutMs", request.TimeoutMs)
+			r.service.monitor.Warn("a poll ran out of time, and its unfinished messages return to the broker", "timeoutMs", request.TimeoutMs)
 			ctx, cancel := context.WithTimeout(r.ctx, tidyLimit)
 			defer cancel()
 			err = source.Rest(ctx)
