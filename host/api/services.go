@@ -1,0 +1,91 @@
+package api
+
+import (
+	"net/http"
+
+	"github.com/sluice-gateway/sluice/host/service"
+)
+
+func (s *Server) listServices(c call) error {
+	list := s.Services.List()
+	for i := range list {
+		list[i].Error = s.Services.Redact(list[i].Error)
+	}
+	return jsonList(c, "services", list)
+}
+
+// withStatus gives the function that answers c with a service's status.
+func (s *Server) withStatus(c call) func(service.Status, error) error {
+	return func(status service.Status, err error) error {
+		if err != nil {
+			return err
+		}
+		status.Error = s.Services.Redact(status.Error)
+		return c.json(status)
+	}
+}
+
+func (s *Server) getService(c call) error {
+	return s.withStatus(c)(s.Services.Get(c.name()))
+}
+
+func (s *Server) pause(c call) error {
+	return s.withStatus(c)(s.Services.Pause(c.Context(), c.name()))
+}
+
+func (s *Server) resume(c call) error {
+	deadLetter, err := c.flag("deadLetter")
+	if err != nil {
+		return err
+	}
+	return s.withStatus(c)(s.Services.Resume(c.Context(), c.name(), deadLetter))
+}
+
+func (s *Server) restart(c call) error {
+	return s.withStatus(c)(s.Services.Restart(c.Context(), c.name()))
+}
+
+func (s *Server) putService(c call) error {
+	document, err := c.body(maxDocumentBytes)
+	if err != nil {
+		return err
+	}
+	_, err = s.Services.Get(c.name())
+	exists := err == nil
+	switch {
+	case exists && c.Header.Get("If-None-Match") == "*":
+		return refuse(http.StatusPreconditionFailed, "the service %q exists already; update it instead", c.name())
+	case !exists && c.Header.Get("If-Match") == "*":
+		return refuse(http.StatusPreconditionFailed, "there is no service %q; add it instead", c.name())
+	}
+	return s.withStatus(c)(s.Services.Put(c.Context(), c.name(), document))
+}
+
+func (s *Server) removeService(c call) error {
+	unsubscribe, err := c.flag("unsubscribe")
+	if err != nil {
+		return err
+	}
+	if err := s.Services.Remove(c.Context(), c.name(), unsubscribe); err != nil {
+		return err
+	}
+	return c.json(map[string]string{"removed": c.name()})
+}
+
+func (s *Server) putShared(c call) error {
+	document, err := c.body(maxDocumentBytes)
+	if err != nil {
+		return err
+	}
+	if err := s.Services.PutShared(c.Context(), c.name(), document); err != nil {
+		return err
+	}
+	return c.json(map[string]string{"name": c.name()})
+}
+
+func (s *Server) removeShared(c call) error {
+	if err := s.Services.RemoveShared(c.Context(), c.name()); err != nil {
+		return err
+	}
+	return c.json(map[string]string{"removed": c.name()})
+}

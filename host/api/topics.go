@@ -1,0 +1,79 @@
+package api
+
+import (
+	"bytes"
+	"net/http"
+
+	"github.com/sluice-gateway/sluice/host/topic"
+)
+
+const (
+	defaultPage = 1000
+	maxPage     = 100_000
+	everyTopic  = "?.*//"
+)
+
+// selection is what the request's selector leaves of the caller's scope.
+func (c call) selection() (topic.Scope, error) {
+	text := c.param("selector")
+	if text == "" {
+		text = everyTopic
+	}
+	selector, err := topic.ParseSelector(text)
+	if err != nil {
+		return nil, blame(http.StatusBadRequest, err)
+	}
+	return append(topic.Scope{selector}, c.scope...), nil
+}
+
+func (s *Server) listTopics(c call) error {
+	scope, err := c.selection()
+	if err != nil {
+		return err
+	}
+	return c.page("topics", func(cursor string, limit int) ([]*topic.Event, string, error) {
+		return s.Topics.List(c.Context(), scope, cursor, limit)
+	})
+}
+
+func (s *Server) history(c call) error {
+	if c.param("path") == "" {
+		return refuse(http.StatusBadRequest, "name the topic with ?path=")
+	}
+	// The scope is held against the path that the store will read, not against the way it was spelled.
+	path, err := topic.CleanPath(c.param("path"))
+	if err != nil {
+		return blame(http.StatusBadRequest, err)
+	}
+	for _, selector := range c.scope {
+		if !selector.Matches(path) {
+			return refuse(http.StatusForbidden, "the topic %q is outside this subscriber's selector", path)
+		}
+	}
+	return c.page("events", func(cursor string, limit int) ([]*topic.Event, string, error) {
+		return s.Topics.History(c.Context(), path, cursor, limit)
+	})
+}
+
+// page answers {"key":[…],"next":CURSOR} from the events' own encoding. The last page has an empty cursor.
+func (c call) page(key string, read func(cursor string, limit int) ([]*topic.Event, string, error)) error {
+	limit, err := c.count("limit", defaultPage)
+	if err != nil {
+		return err
+	}
+	events, next, err := read(c.param("cursor"), min(limit, maxPage))
+	if err != nil {
+		return blame(http.StatusServiceUnavailable, err)
+	}
+	body := bytes.NewBufferString(`{"` + key + `":[`)
+	for i, e := range events {
+		if i > 0 {
+			body.WriteByte(',')
+		}
+		body.Write(e.JSON())
+	}
+	body.WriteString(`],"next":`)
+	body.Write(quote(next))
+	body.WriteString("}\n")
+	return c.raw(http.StatusOK, body.Bytes())
+}
