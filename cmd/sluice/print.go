@@ -1,0 +1,162 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+
+	"github.com/sluice-gateway/sluice/host/api"
+)
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// printer is the one way to the standard streams. On a terminal it escapes control characters, so that no message
+// can move the cursor or retitle the window; a pipe or file gets the exact bytes. It keeps a write error for flush.
+type printer struct {
+	w        *bufio.Writer
+	terminal bool
+}
+
+func (p *printer) text(s string) {
+	if p.terminal {
+		s = escape(s, "\n\t")
+	}
+	_, _ = p.w.WriteString(s)
+}
+
+func (p *printer) line(format string, args ...any) { p.text(fmt.Sprintf(format+"\n", args...)) }
+
+func (p *printer) flush() error { return p.w.Flush() }
+
+// json prints a value on one line.
+func (p *printer) json(value any) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	p.text(text.String())
+	return nil
+}
+
+// table aligns rows under their header. Each row stays on one line, whatever its cells hold.
+func (p *printer) table(header string, rows [][]string) {
+	w := tabwriter.NewWriter(p.w, 0, 0, 2, ' ', 0)
+	if header != "" {
+		rows = append([][]string{strings.Fields(header)}, rows...)
+	}
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = oneLine(cell)
+		}
+		_, _ = io.WriteString(w, strings.Join(cells, "\t")+"\n")
+	}
+	_ = w.Flush()
+}
+
+// message prints a message's metadata and body, indented under the caller's heading.
+func (p *printer) message(m api.Message) {
+	p.line("  %s", oneLine(strings.TrimSpace(m.Type+" "+m.ContentType)))
+	if m.Topic != "" {
+		p.line("  topic: %s", oneLine(m.Topic))
+	}
+	section := func(name string, values map[string]json.RawMessage) {
+		if len(values) > 0 {
+			p.line("  %s: %s", name, oneLine(pairs(values)))
+		}
+	}
+	section("properties", m.Properties)
+	section("annotations", m.Annotations)
+	section("fields", m.Fields)
+	if m.Body != nil {
+		p.line("  | %s", strings.ReplaceAll(strings.TrimSuffix(*m.Body, "\n"), "\n", "\n  | "))
+		return
+	}
+	const shown = 64
+	more := ""
+	if len(m.BodyBase64) > shown {
+		more = " …"
+	}
+	p.line("  | %d bytes: % x%s", len(m.BodyBase64), m.BodyBase64[:min(shown, len(m.BodyBase64))], more)
+}
+
+// pairs writes a map as NAME=VALUE in order of name.
+func pairs[V ~string | ~[]byte](values map[string]V) string {
+	var written []string
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		written = append(written, name+"="+string(values[name]))
+	}
+	return strings.Join(written, " ")
+}
+
+func oneLine(s string) string { return escape(s, "") }
+
+// escape writes control characters, other than those to keep, as JSON does, so that JSON stays JSON.
+func escape(s, keep string) string {
+	var escaped strings.Builder
+	escaped.Grow(len(s))
+	for len(s) > 0 {
+		r, size := rune(s[0]), 1
+		if r >= utf8.RuneSelf {
+			r, size = utf8.DecodeRuneInString(s)
+		}
+		switch {
+		case r == utf8.RuneError && size == 1:
+			fmt.Fprintf(&escaped, `\x%02x`, s[0])
+		case !unicode.IsControl(r) && (r < utf8.RuneSelf || !unicode.Is(unicode.Bidi_Control, r)), strings.ContainsRune(keep, r):
+			escaped.WriteString(s[:size])
+		case r == '\n':
+			escaped.WriteString(`\n`)
+		default:
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		}
+		s = s[size:]
+	}
+	return escaped.String()
+}
+
+// warn tells the person something that is not part of the output.
+func (a *app) warn(format string, args ...any) {
+	_ = a.out.flush()
+	a.errs.line(format, args...)
+	_ = a.errs.flush()
+}
+
+// result prints a verb's outcome as JSON or as a sentence.
+func (a *app) result(value any, format string, args ...any) error {
+	if a.json {
+		return a.out.json(value)
+	}
+	a.out.line(format, args...)
+	return nil
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func clock(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Local().Format(time.DateTime)
+}
