@@ -14,19 +14,11 @@ import (
 // formatVersion is in every line. It changes when a key changes its meaning.
 const formatVersion = 1
 
-// The outcomes of a message.
-const (
-	Published    = "PUBLISHED"
-	Skipped      = "SKIPPED"
-	DeadLettered = "DEAD_LETTERED"
-	Discarded    = "DISCARDED"
-	Answered     = "ANSWERED"
-)
-
 // Record is one message and what became of it.
 type Record struct {
-	Time    time.Time         `json:"time"`
-	Service string            `json:"service"`
+	Time    time.Time `json:"time"`
+	Service string    `json:"service"`
+	// Outcome is PUBLISHED, SKIPPED, DEAD_LETTERED, DISCARDED or ANSWERED.
 	Outcome string            `json:"outcome"`
 	Reason  string            `json:"reason,omitempty"`
 	Topics  []string          `json:"topics,omitempty"`

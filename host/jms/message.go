@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// RoutingKey names the one header that is not from JMS.
-const RoutingKey = "routingKey"
+// routingKeyHeader names the one header that is not from JMS.
+const routingKeyHeader = "routingKey"
 
 // Message is a delivered message, with what its consumer knows about it.
 type Message struct {
@@ -58,7 +58,7 @@ func (m *Message) Attempts() int {
 var headerNames = [...]string{
 	"JMSDestination", "JMSReplyTo", "JMSMessageID", "JMSCorrelationID", "JMSType", "JMSPriority", "JMSDeliveryMode",
 	"JMSTimestamp", "JMSExpiration", "JMSDeliveryTime", "JMSRedelivered", "JMSXDeliveryCount", "JMSXGroupID",
-	"JMSXGroupSeq", "JMSXUserID", "JMS_AMQP_REPLY_TO_GROUP_ID", RoutingKey,
+	"JMSXGroupSeq", "JMSXUserID", "JMS_AMQP_REPLY_TO_GROUP_ID", routingKeyHeader,
 }
 
 // header is a switch and not a table of functions, so that m stays on its caller's stack.
@@ -104,7 +104,7 @@ func (m *Message) header(name string) *pb.Value {
 		}
 	case "JMS_AMQP_REPLY_TO_GROUP_ID":
 		return m.Field("replyToGroupId")
-	case RoutingKey:
+	case routingKeyHeader:
 		return m.routingKey()
 	}
 	return nil
@@ -129,7 +129,7 @@ func (m *Message) routingKey() *pb.Value {
 			return key
 		}
 	}
-	if key := m.Property(RoutingKey); key != nil {
+	if key := m.Property(routingKeyHeader); key != nil {
 		return key
 	}
 	return m.Field("subject")
