@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/htmlindex"
@@ -110,7 +111,8 @@ func (r csvRows) json(limit size) ([]byte, error) {
 			if name != "" {
 				out = appendQuoted(appendName(out, name), row[i])
 			} else if !isBlank(row[i]) {
-				return nil, fmt.Errorf("line %d has a value in column %d, which the header on line %d does not name", r.line(), i+1, headerLine)
+				return nil, fmt.Errorf("line %d has a value in column %d, which the header on line %d does not name: "+
+					"the header must come first, and name every column", r.line(), i+1, headerLine)
 			}
 		}
 		if out = append(out, '}'); len(out) > limit.bytes {
@@ -133,6 +135,9 @@ func (r csvRows) header() ([]string, error) {
 	if r.separator == "" {
 		suspects += ";\t" // with decimal commas, such a file can even have as many commas in each line
 	}
+	// Where the header has a space after each separator, that is the file's style and no part of a value.
+	r.TrimLeadingSpace = len(row) > 1 && !unicode.IsSpace(r.Comma) &&
+		!slices.ContainsFunc(row[1:], func(name string) bool { return !strings.HasPrefix(name, " ") })
 	header, seen := make([]string, len(row)), map[string]bool{}
 	for i, name := range row {
 		if at := strings.IndexAny(name, suspects); at >= 0 {

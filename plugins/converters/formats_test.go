@@ -22,6 +22,8 @@ func TestCSV(t *testing.T) {
 	for body, want := range map[string]string{
 		"b,a\n007,é":                           row,
 		"\uFEFF\"b\", a\r\n\r\n007,é\r\n,\r\n": row,
+		"b, a\n007, \"é\"":                     row,
+		"b,a\n007, é":                          `[{"b":"007","a":" é"}]`,
 		"b,a\r007,é\r":                         row,
 		"b,a,,\n007,é,,\n":                     row,
 		"sep=;\r\nb;a\r\n007;é":                row,

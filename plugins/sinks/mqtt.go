@@ -72,6 +72,7 @@ func newMQTT(ctx context.Context, p mqttParameters) (*mqttSink, error) {
 	if s.tls, err = p.TLS.config(scheme.secure); err != nil {
 		return nil, err
 	}
+	s.tls.ServerName = cmp.Or(s.tls.ServerName, s.server.Hostname())
 	if s.topic, err = sdk.ParseTemplate(cmp.Or(p.Topic, "${topic}")); err != nil {
 		return nil, fmt.Errorf("topic: %w", err)
 	}
@@ -157,18 +158,31 @@ func (s *mqttSink) ensureSession(ctx context.Context) error {
 
 func (s *mqttSink) dial(ctx context.Context) (net.Conn, error) {
 	scheme := mqttSchemes[s.server.Scheme]
-	address := net.JoinHostPort(s.server.Hostname(), cmp.Or(s.server.Port(), scheme.port))
-	switch {
-	case scheme.port == "":
+	if scheme.port == "" {
 		return s.dialWebSocket(ctx)
-	case scheme.secure:
-		return (&tls.Dialer{Config: s.tls}).DialContext(ctx, "tcp", address)
 	}
-	return new(net.Dialer).DialContext(ctx, "tcp", address)
+	conn, err := dialTCP(ctx, "tcp", net.JoinHostPort(s.server.Hostname(), cmp.Or(s.server.Port(), scheme.port)))
+	if err != nil || !scheme.secure {
+		return conn, err
+	}
+	secured := tls.Client(conn, s.tls)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secured, nil
+}
+
+func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return promptAcks(conn.(*net.TCPConn))
 }
 
 func (s *mqttSink) dialWebSocket(ctx context.Context) (net.Conn, error) {
-	transport := &http.Transport{TLSClientConfig: s.tls, Proxy: http.ProxyFromEnvironment}
+	transport := &http.Transport{DialContext: dialTCP, TLSClientConfig: s.tls, Proxy: http.ProxyFromEnvironment}
 	defer transport.CloseIdleConnections()
 	socket, _, err := websocket.Dial(ctx, s.URL, &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}, Subprotocols: []string{"mqtt"}})
 	if quoting, ok := errors.AsType[*url.Error](err); ok {

@@ -45,7 +45,7 @@ func newMosquitto(t testing.TB, schemes ...string) *mosquitto {
 	me, err := user.Current()
 	check(t, err)
 	m := &mosquitto{ca: trust(t, lender), addresses: map[string]string{}}
-	config := fmt.Sprintf("user %s\nallow_anonymous true\nmax_packet_size 200000\nmax_queued_messages 0\nacl_file %s\n",
+	config := fmt.Sprintf("user %s\nallow_anonymous true\nmax_packet_size 200000\nacl_file %s\n",
 		me.Username, write("acl", []byte("topic deny secret/#\ntopic readwrite #\n")))
 	for _, scheme := range append(schemes, "mqtt") {
 		free, err := net.Listen("tcp", "127.0.0.1:0")

@@ -2,7 +2,13 @@
 
 package sinks
 
-import "syscall"
+import (
+	"net"
+	"syscall"
+)
 
 // ownProcessGroup lets one signal kill a command with its children.
 func ownProcessGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+// promptAcks has no option to set here.
+func promptAcks(conn *net.TCPConn) (net.Conn, error) { return conn, nil }
