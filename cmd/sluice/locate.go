@@ -6,24 +6,21 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-gateway/sluice/host"
 	"github.com/sluice-gateway/sluice/host/api"
 	"github.com/sluice-gateway/sluice/host/config"
 )
 
 const (
-	urlEnv         = "SLUICE_URL"
-	caEnv          = "SLUICE_CA"
-	defaultDataDir = "sluice-data"
-	defaultPort    = 8085
+	urlEnv = "SLUICE_URL"
+	caEnv  = "SLUICE_CA"
 )
 
 // connect finds the host. It makes no call, so a host that is down shows in the first one.
@@ -37,7 +34,7 @@ func (a *app) connect() (*client, error) {
 		}
 		configured = loaded.Host
 	}
-	c := &client{dataDir: cmp.Or(a.host.DataDir, os.Getenv(dataDirEnv), configured.DataDir, defaultDataDir)}
+	c := &client{dataDir: cmp.Or(a.host.DataDir, os.Getenv(dataDirEnv), configured.DataDir, host.DefaultDataDir)}
 	var err error
 	if c.url, err = setting(urlEnv, c.dataDir, api.URLFile); err != nil {
 		return nil, err
@@ -45,9 +42,9 @@ func (a *app) connect() (*client, error) {
 	if c.token, err = setting(api.TokenEnv, c.dataDir, api.TokenFile); err != nil {
 		return nil, err
 	}
-	c.url = strings.TrimRight(cmp.Or(c.url, api.LocalURL(configured, portOf(configured.Listen))), "/")
+	c.url = strings.TrimRight(cmp.Or(c.url, api.LocalURL(cmp.Or(configured.Listen, host.DefaultListen), configured.TLS != nil)), "/")
 	if u, err := url.Parse(c.url); err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, fmt.Errorf("%s must look like http://127.0.0.1:%d", urlEnv, defaultPort)
+		return nil, fmt.Errorf("%s must look like http://%s", urlEnv, host.DefaultListen)
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	if transport.TLSClientConfig, err = trusting(cmp.Or(a.caFile, os.Getenv(caEnv))); err != nil {
@@ -67,12 +64,6 @@ func setting(variable, dataDir, file string) (string, error) {
 		return "", fmt.Errorf("%w; run as the host's user, or set %s and %s", err, urlEnv, api.TokenEnv)
 	}
 	return value, nil
-}
-
-func portOf(listen string) uint16 {
-	_, port, _ := net.SplitHostPort(listen)
-	address, _ := netip.ParseAddrPort("0.0.0.0:" + port)
-	return cmp.Or(address.Port(), defaultPort)
 }
 
 // trusting uses the system's roots if there is no CA file.

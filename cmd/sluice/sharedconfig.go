@@ -19,7 +19,7 @@ One of the same name is replaced, and the services that use it restart.`,
 			Example: "  sluice shared-config " + verb + " broker.yaml",
 			Args:    takes(1, 1),
 			RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
-				name, document, err := a.namedDocument(args[0], "name")
+				name, document, err := a.namedDocument(args[0], "sharedConfigName")
 				if err != nil {
 					return err
 				}

@@ -7,10 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-
-	"github.com/sluice-gateway/sluice/host/config"
 )
 
 // How the CLI finds a host: two files in the data directory, and the variable that overrides the first.
@@ -29,17 +26,17 @@ func ReadNote(dataDir, name string) (string, error) {
 	return strings.TrimSpace(string(text)), err
 }
 
-// LocalURL is where a client on the same machine reaches a host that listens on this port.
-func LocalURL(h config.Host, port uint16) string {
-	name, _, _ := net.SplitHostPort(h.Listen)
+// LocalURL is where a client on the same machine reaches a host that listens on this address.
+func LocalURL(address string, secure bool) string {
+	name, port, _ := net.SplitHostPort(address)
 	if name == "" || net.ParseIP(name).IsUnspecified() {
 		name = "127.0.0.1"
 	}
 	scheme := "http://"
-	if h.TLS != nil {
+	if secure {
 		scheme = "https://"
 	}
-	return scheme + net.JoinHostPort(name, strconv.Itoa(int(port)))
+	return scheme + net.JoinHostPort(name, port)
 }
 
 func adminToken(dataDir string) (string, error) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
@@ -128,7 +129,7 @@ func start(t *testing.T, adjust func(*setup)) *fixture {
 	if adjust != nil {
 		adjust(&s)
 	}
-	f := &fixture{Server: must(listen(s.Options, s.timing)), t: t, client: &http.Client{Transport: &http.Transport{}}}
+	f := &fixture{Server: must(listen(s.Options, s.timing)), t: t, client: &http.Client{Transport: &http.Transport{ExpectContinueTimeout: time.Minute}}}
 	f.admin = must(ReadNote(dir, TokenFile))
 	t.Cleanup(func() {
 		f.client.CloseIdleConnections()

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"time"
 
@@ -115,11 +116,11 @@ func listen(o Options, t timing) (*Server, error) {
 		endCalls()
 		return nil, fmt.Errorf("the API cannot listen: %w; choose another address with --listen or host.listen", err)
 	}
-	bound := listener.Addr().(*net.TCPAddr).AddrPort()
-	loopback := bound.Addr().IsLoopback()
+	bound := listener.Addr().(*net.TCPAddr)
+	address, loopback := net.JoinHostPort(hostName(o.Host.Listen), strconv.Itoa(bound.Port)), bound.IP.IsLoopback()
 	s := &Server{
 		Options: o, timing: t, endCalls: endCalls,
-		url: LocalURL(o.Host, bound.Port()), guard: newGuard(token, o.Host, loopback),
+		url: LocalURL(address, o.Host.TLS != nil), guard: newGuard(token, o.Host, loopback),
 	}
 	s.closing, s.endStreams = context.WithCancel(calls)
 	if err := writePrivate(filepath.Join(o.Host.DataDir, URLFile), s.url); err != nil {
