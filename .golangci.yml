@@ -46,6 +46,8 @@ linters:
           deny:
             - pkg: github.com/sluice-gateway/sluice/plugins
               desc: the host reaches the standard components like any other plugin
+    misspell:
+      ignore-rules: [mosquitto]
     staticcheck:
       # The quick fixes are matters of taste.
       checks: [all, -QF*, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
