@@ -128,7 +128,7 @@ func (p *process) explainStart(ctx context.Context, err error) error {
 func (p *process) stop(connection goplugin.ClientProtocol) {
 	defer time.AfterFunc(stopTimeout, p.child.kill).Stop()
 	if p.failed.Err() == nil {
-		p.closeAll()
+		p.closeEach(func(*Instance) bool { return true })
 	}
 	p.fail(&fault{kind: killed, text: "the host has stopped it"})
 	_ = connection.Close() // the signals below deal with a plugin that did not hear

@@ -240,13 +240,16 @@ func (p *process) close(in *Instance) {
 	}
 }
 
-func (p *process) closeAll() {
+// closeEach ends the instances that due picks.
+func (p *process) closeEach(due func(*Instance) bool) {
 	p.mu.Lock()
 	instances := slices.Collect(maps.Keys(p.setups))
 	p.mu.Unlock()
 	var closing sync.WaitGroup
 	for _, in := range instances {
-		closing.Go(func() { p.close(in) })
+		if due(in) {
+			closing.Go(func() { p.close(in) })
+		}
 	}
 	closing.Wait()
 }

@@ -157,6 +157,7 @@ func (b *binary) adopt(candidate *program) ([]*Instance, error) {
 		if missing < 0 {
 			b.switchTo(p, users)
 			b.mu.Unlock()
+			p.closeEach(func(in *Instance) bool { return in.closed.Err() != nil })
 			return users, nil
 		}
 		b.mu.Unlock()

@@ -1,0 +1,146 @@
+package plugin
+
+import (
+	"errors"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice-gateway/sluice/proto/pb"
+)
+
+func TestBadMessagesFailAlone(t *testing.T) {
+	r := newRig(t).open()
+	large := strings.Repeat("x", 8<<20)
+	r.expect(r.through(r.puppet(), "a", "panic", "untyped", large), "a", "!puppet: panic: as told", "!puppet: it gave a message without", large)
+	if restarts := r.status().Restarts; restarts != 0 {
+		t.Errorf("%d restarts", restarts)
+	}
+}
+
+func TestRefusedParameters(t *testing.T) {
+	r := newRig(t).open()
+	for parameters, want := range map[string]string{`{"suffix":"no"}`: "will not do", `{"exit":true}`: "status 7"} {
+		_, err := r.Use(t.Context(), converter("puppet", parameters))
+		if refusal, ok := errors.AsType[*Refusal](err); !ok || !strings.Contains(refusal.Reason, want) {
+			t.Errorf("%s: got %v", parameters, err)
+		}
+	}
+}
+
+func TestMetadataTravelsOnceItIsRead(t *testing.T) {
+	r := newRig(t).open()
+	stage := r.puppet()
+	for _, step := range []struct {
+		body, want string
+		built      int
+	}{{"a", "a", 0}, {"property region", "eu", 1}, {"a", "a", 1}, {"property region", "eu", 1}} {
+		b, built := batchOf(step.body), 0
+		b.Metadata = func(int) *pb.Metadata {
+			built++
+			return &pb.Metadata{Properties: map[string]*pb.Value{"region": pb.Text("eu")}}
+		}
+		got := must(stage.Call(t.Context(), b))[0].Messages[0]
+		if string(got.Body) != step.want || built != step.built || b.Messages[0].Metadata != nil {
+			t.Errorf("%+v: got %q, and built metadata %d times", step, got.Body, built)
+		}
+	}
+}
+
+func TestAKillingMessageIsSingledOut(t *testing.T) {
+	r := newRig(t).open()
+	guilty, bystander := r.puppet(), r.puppet()
+	release := r.await(bystander)
+
+	const verdict = "!puppet: this message kills the plugin: it exited with status 3"
+	r.expect(r.through(guilty, "1", "2", "exit", "4", "exit", "6"), "1", "2", verdict, "4", verdict, "6")
+	release()
+	if restarts := r.status().Restarts; restarts != 1 {
+		t.Errorf("the shared process was restarted %d times", restarts)
+	}
+	private := must(strconv.Atoi(r.through(guilty, "pid")[0]))
+	guilty.instances[0].Close()
+	eventually(t, "the private process has ended", func() bool { return gone(private) })
+}
+
+func TestAMessageThatGetsASinkKilledIsSingledOut(t *testing.T) {
+	r := newRig(t).open()
+	r.expect(r.through(r.stage(Use{Kind: pb.Kind_KIND_SINK, Name: "drain"}), "1", "suicide", "3"), "", "!drain: this message kills", "")
+}
+
+func TestAHangingMessageIsSingledOutAndSlowOnesAreNot(t *testing.T) {
+	r := newRig(t)
+	r.options.ConverterTimeout = 2 * time.Second
+	stage := r.open().puppet()
+	slow := make(chan []string)
+	other := r.puppet()
+	go func() { slow <- r.through(other, strings.Fields(strings.Repeat("slow ", 9))...) }()
+	r.expect(r.through(stage, "1", "hang", "3"), "1", "!puppet: this message hangs the plugin", "3")
+	r.expect(<-slow, strings.Fields(strings.Repeat("slow ", 9))...)
+	if restarts := r.status().Restarts; restarts != 1 {
+		t.Errorf("%d restarts", restarts)
+	}
+}
+
+func TestKillsFromOutsideConvictNoMessage(t *testing.T) {
+	r := newRig(t)
+	// Once the marker exists, every new process is killed after a second, whatever it is doing.
+	marker := filepath.Join(t.TempDir(), "marker")
+	r.install(r.path, strings.Replace(script("v1"), "\n", "\n[ -e "+marker+" ] && (sleep 1; kill -9 $$) &\n", 1))
+	stage := r.open().puppet()
+	r.install(marker, "")
+	r.signal(syscall.SIGKILL)
+	if outcomes, err := stage.Call(t.Context(), batchOf("hang")); !errors.Is(err, ErrDown) {
+		t.Errorf("want an outage, got %v, %v", outcomes, err)
+	}
+}
+
+func TestAStoppedPluginIsReplaced(t *testing.T) {
+	r := newRig(t).open()
+	stage := r.puppet()
+	pid := r.signal(syscall.SIGSTOP)
+	eventually(t, "it is replaced", func() bool { return r.status().Restarts == 1 && gone(pid) })
+	r.expect(r.through(stage, "a"), "a")
+}
+
+func TestAFloodOfOutputIsBounded(t *testing.T) {
+	r := newRig(t).open()
+	r.expect(r.through(r.puppet(), "flood"), "flood")
+	restarts := r.status().Restarts
+	r.Close()
+	log := r.log.String()
+	if restarts != 0 || len(log) > 200<<10 || !strings.Contains(log, "a line before the handshake") || strings.Contains(log, "\nforged") {
+		t.Errorf("%d restarts, and %d bytes of log: %.500s", restarts, len(log), log)
+	}
+}
+
+func TestLinesDoNotDependOnHowOutputIsCut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		want := rapid.SliceOf(rapid.StringMatching(`[a-z{}"]{1,8}`)).Draw(t, "lines")
+		var got []string
+		l := &lines{each: func(line []byte) { got = append(got, string(line)) }}
+		for text := strings.Join(want, "\n"); text != ""; {
+			n := rapid.IntRange(1, len(text)).Draw(t, "cut")
+			_, _ = l.Write([]byte(text[:n]))
+			text = text[n:]
+		}
+		if l.flush(); strings.Join(got, "|") != strings.Join(want, "|") {
+			t.Fatalf("got %q", got)
+		}
+	})
+}
+
+func FuzzParseLine(f *testing.F) {
+	f.Add(`{"@level":"warn","@message":"a\nb","n":1}`)
+	f.Add("\x1b[2J\r")
+	f.Fuzz(func(t *testing.T, line string) {
+		if _, message, fields := parseLine([]byte(line + " ")); strings.ContainsAny(message, "\n\r\x1b") || len(fields)%2 != 0 {
+			t.Errorf("got %q, %v", message, fields)
+		}
+	})
+}
