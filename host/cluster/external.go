@@ -45,7 +45,7 @@ func (n *Node) enter(ctx context.Context) error {
 	if err := checkServer(n.conn.ConnectedServerVersion(), n.conn.MaxPayload(), n.config.MaxPayload); err != nil {
 		return err
 	}
-	if _, err := n.js.AccountInfo(ctx); err != nil {
+	if err := n.Healthy(ctx); err != nil {
 		return Explain(err)
 	}
 	for _, t := range []*table{n.state.table, n.leaseTable, n.hostTable} {
@@ -53,10 +53,11 @@ func (n *Node) enter(ctx context.Context) error {
 			return err
 		}
 	}
+	// Two heartbeats, because a server refuses for lack of room only once it is past its limit.
 	if err := n.beat(ctx); err != nil {
 		return err
 	}
-	if err := n.survey(ctx); err != nil {
+	if err := n.Refresh(ctx); err != nil {
 		return err
 	}
 	_, err := n.conn.Subscribe(n.Subject("nudge"), func(m *nats.Msg) {

@@ -38,6 +38,7 @@ func (n *Node) pulse(ctx context.Context) {
 		settled bool
 	}
 	var seen view
+	var failing bool
 	for tick := time.Tick(beatInterval); ; {
 		select {
 		case <-ctx.Done():
@@ -47,8 +48,12 @@ func (n *Node) pulse(ctx context.Context) {
 		}
 		round, cancel := context.WithTimeout(ctx, 2*beatInterval)
 		if err := n.Refresh(round); err != nil {
-			n.log.Debug("a heartbeat failed", "error", err)
+			if !failing && ctx.Err() == nil {
+				n.log.Warn("heartbeats are failing", "error", err)
+			}
+			failing = true
 		} else if info, err := n.leaseTable.open(round); err == nil {
+			failing = false
 			n.mu.Lock()
 			if now := (view{info.State.LastSeq, time.Now().After(n.settled)}); now != seen {
 				seen = now
@@ -106,8 +111,8 @@ func (n *Node) beat(ctx context.Context) error {
 	}
 	n.until = sent.Add(sessionLife)
 	n.expiry = time.AfterFunc(time.Until(n.until), func() {
-		n.log.Warn("NATS has not confirmed a heartbeat in time, so this host gives up its leases")
 		n.endSession()
+		n.log.Warn("NATS has not confirmed a heartbeat in time, so this host has given up its leases")
 	})
 	if fresh {
 		n.broadcast()

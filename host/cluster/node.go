@@ -150,6 +150,8 @@ func (n *Node) Healthy(ctx context.Context) error {
 	if !n.conn.IsConnected() {
 		return errors.New("the connection to NATS is down")
 	}
+	ctx, cancel := context.WithTimeout(ctx, 2*beatInterval)
+	defer cancel()
 	if _, err := n.js.AccountInfo(ctx); err != nil {
 		return fmt.Errorf("JetStream does not answer: %w", err)
 	}

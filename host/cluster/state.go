@@ -93,8 +93,6 @@ func (s *State) Watch(ctx context.Context) (<-chan struct{}, error) {
 type stateVersion struct{ sequence, reconnects uint64 }
 
 func (s *State) version(ctx context.Context) (stateVersion, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
 	info, err := s.table.open(ctx)
 	if err != nil {
 		return stateVersion{}, err

@@ -53,6 +53,8 @@ func (n *Node) StreamName(name string) string { return "sluice_" + n.gateway + "
 // EnsureStream opens a stream, and creates it with the gateway's replica count if it is missing. What an operator has
 // changed on an existing stream stays.
 func (n *Node) EnsureStream(ctx context.Context, c jetstream.StreamConfig) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
 	stream, err := n.js.Stream(ctx, c.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		c.Metadata = map[string]string{formatKey: format}

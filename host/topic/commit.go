@@ -120,6 +120,10 @@ func (st *stream) settle(batch []*request) {
 	}
 	if err != nil {
 		err = fmt.Errorf("store topics: %w", cluster.Explain(err))
+		if st.store.node.OwnsStore() {
+			// Some of it may be stored, and no feed will say so. If this fails too, the next commit finds the gap.
+			_ = st.open(st.store.life)
+		}
 	}
 	for _, r := range batch {
 		r.done <- err

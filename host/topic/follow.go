@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -83,11 +81,18 @@ func (st *stream) hear(run []record) {
 
 // open creates a stream if need be, and makes the index know it.
 func (st *stream) open(ctx context.Context) error {
+	_, before := st.position()
 	handle, err := st.ensure(ctx)
 	if err != nil {
 		return err
 	}
-	return st.reach(ctx, handle.CachedInfo())
+	return st.reach(ctx, handle.CachedInfo(), before)
+}
+
+func (st *stream) position() (epoch string, last uint64) {
+	st.store.mu.Lock()
+	defer st.store.mu.Unlock()
+	return st.epoch, st.last
 }
 
 // load reads the index of every stream.
@@ -117,7 +122,10 @@ func (s *Store) synchronize(ctx context.Context) error {
 		return nil
 	}
 	s.mu.Lock()
-	known := slices.Collect(maps.Values(s.streams))
+	known := map[*stream]uint64{}
+	for _, st := range s.streams {
+		known[st] = st.last
+	}
 	s.mu.Unlock()
 	infos, err := s.listStreams(ctx)
 	if err != nil {
@@ -125,156 +133,35 @@ func (s *Store) synchronize(ctx context.Context) error {
 	}
 	for _, info := range infos {
 		st := s.streamNamed(info.Config.Name)
-		known = slices.DeleteFunc(known, func(other *stream) bool { return other == st })
-		err = errors.Join(err, st.reach(ctx, info))
+		err = errors.Join(err, st.reach(ctx, info, known[st]))
+		delete(known, st)
 	}
 	// What is not listed has no leader just now, or went with its server.
-	for _, st := range known {
+	for st := range known {
 		err = errors.Join(err, st.open(ctx))
 	}
 	return err
 }
 
 // reach waits for the index to get as far as info, and reads what it has missed if the feed does not bring it there.
-func (st *stream) reach(ctx context.Context, info *jetstream.StreamInfo) error {
-	s, goal := st.store, info.State.LastSeq
+// before is where the index was when info was asked for: a stream that is short of that has started over.
+func (st *stream) reach(ctx context.Context, info *jetstream.StreamInfo, before uint64) error {
+	goal, current := info.State.LastSeq, epochOf(info)
 	var seen uint64
 	for moved := time.Now(); ; time.Sleep(time.Millisecond) {
-		s.mu.Lock()
-		epoch, last := st.epoch, st.last
-		s.mu.Unlock()
+		epoch, last := st.position()
 		if last != seen {
 			seen, moved = last, time.Now()
 		}
-		if epoch != epochOf(info) || last >= goal || time.Since(moved) > feedPatience || ctx.Err() != nil {
+		if epoch != "" && epoch != current || last >= goal || time.Since(moved) > feedPatience || ctx.Err() != nil {
 			break
 		}
 	}
 	st.hearing.Lock()
 	defer st.hearing.Unlock()
-	if st.epoch == epochOf(info) && st.last == goal {
+	if st.epoch == current && before <= goal && goal <= st.last {
 		st.checked = time.Now()
 		return nil
 	}
-	// Also when the index is ahead: that is either news or a stream that has started over.
 	return st.catchUp(ctx, goal)
-}
-
-// catchUp reads the stream into the index as far as a sequence. Subscribers cannot have all that was missed, so they
-// are told to resume. It needs st.hearing.
-func (st *stream) catchUp(ctx context.Context, through uint64) error {
-	s := st.store
-	handle, err := st.ensure(ctx)
-	if err != nil {
-		return err
-	}
-	info := handle.CachedInfo()
-	if info.Cluster != nil && info.Cluster.RaftGroup != "" && info.Cluster.Leader == "" {
-		return fmt.Errorf("the stream %s has no leader", st.name)
-	}
-	through = min(through, info.State.LastSeq)
-	interrupt := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.endSubscriptions(ErrInterrupted)
-	}
-	// After a long absence the markers of removed topics may have expired unseen.
-	absent := through > st.last && !s.node.OwnsStore() && time.Since(st.checked) > markerLife/2
-	if st.epoch != epochOf(info) || info.State.LastSeq < st.last || absent {
-		if st.last > 0 {
-			interrupt()
-		}
-		st.startOver(epochOf(info))
-	}
-	if through > st.last {
-		// Afterwards too, for whoever subscribed in the meantime.
-		interrupt()
-		defer interrupt()
-		if info.State.Msgs > 0 {
-			if err := st.replay(ctx, handle, through); err != nil {
-				return fmt.Errorf("read the stream %s: %w", st.name, err)
-			}
-		}
-		st.apply([]record{{stamp: stamp{sequence: through}}})
-	}
-	st.checked = time.Now()
-	return nil
-}
-
-func (st *stream) startOver(epoch string) {
-	s := st.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if st.last > 0 {
-		for _, e := range s.topics {
-			if e.stream == st && e.pending > 0 {
-				e.events, e.stored = nil, false
-			} else if e.stream == st {
-				s.drop(e)
-			}
-		}
-	}
-	st.epoch, st.last = epoch, 0
-}
-
-// replay puts the stored messages, without their values, into the index.
-func (st *stream) replay(ctx context.Context, handle jetstream.Stream, through uint64) error {
-	setup, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
-	defer cancel()
-	consumer, err := handle.CreateConsumer(setup, jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: st.last + 1, AckPolicy: jetstream.AckNonePolicy,
-		HeadersOnly: true, MemoryStorage: true, Replicas: 1, InactiveThreshold: 2 * cluster.RequestTimeout,
-	})
-	if err != nil {
-		return err
-	}
-	d, pending := decoder{}, consumer.CachedInfo().NumPending
-	var delivered uint64
-	var run []record
-	for pending > 0 && st.last < through {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		messages, err := consumer.Fetch(int(min(pending, 8192)), jetstream.FetchMaxWait(time.Second))
-		if err != nil {
-			return err
-		}
-		run = run[:0]
-		for m := range messages.Messages() {
-			meta, err := m.Metadata()
-			if delivered++; err != nil || meta.Sequence.Consumer != delivered {
-				return errors.New("a message was lost on the way")
-			}
-			if pending = meta.NumPending; meta.Sequence.Stream > through {
-				pending = 0
-				continue
-			}
-			size, _ := strconv.Atoi(m.Headers().Get(nats.MsgSize)) // it only sizes reads
-			run = append(run, d.decode(strings.TrimPrefix(m.Subject(), st.prefix), m.Headers().Get(header), meta.Sequence.Stream, size))
-		}
-		st.replayed(run)
-		if len(run) == 0 && pending > 0 {
-			// The rest was replaced since it was counted, or the server is away.
-			info, err := consumer.Info(context.WithoutCancel(ctx))
-			if err != nil {
-				return err
-			}
-			if pending = info.NumPending; info.Delivered.Consumer != delivered {
-				return errors.New("a message was lost on the way")
-			}
-		}
-	}
-	return nil
-}
-
-// replayed is apply for records without values, which no subscriber may see.
-func (st *stream) replayed(run []record) {
-	s := st.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i := range run {
-		s.note(st, &run[i])
-		st.last = run[i].sequence
-	}
-	s.endSubscriptions(ErrInterrupted)
 }

@@ -25,9 +25,9 @@ func (e *entry) exists() bool { return e.origin != nil && !e.origin.removes() }
 // owner is a service that topics name as their last writer.
 type owner struct {
 	stale bool
-	// fleeting counts its SESSION and SERVICE topics.
-	fleeting int
-	// abandoned is since when no host has been seen to run it.
+	// bySession and byService count its topics with those persistence policies.
+	bySession, byService int
+	// abandoned is since when some of them have been kept by no host, or zero.
 	abandoned time.Time
 }
 
@@ -73,8 +73,12 @@ func (s *Store) tally(e *entry, n int) {
 		o = &owner{stale: !s.node.Flagged(liveFlag(e.origin.service))}
 		s.owners[e.origin.service] = o
 	}
-	if e.origin.Persistence >= Session {
-		o.fleeting += n
+	switch e.origin.Persistence {
+	case Session:
+		o.bySession += n
+	case Service:
+		o.byService += n
+	case Full, Server:
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // takeoverTime is how long the topics of a service that no host runs wait for a standby.
-const takeoverTime = 4 * time.Second
+const takeoverTime = 3 * time.Second
 
 // Departure is why a host stops running a service.
 type Departure int
@@ -77,8 +77,8 @@ func (s *Store) Leave(ctx context.Context, service string, why Departure) error 
 	s.node.SetFlag(liveFlag(service), false)
 	s.node.SetFlag(runningFlag(service), false)
 	s.node.SetFlag(presentFlag(service), why == Paused)
-	if !slices.Contains(s.fleetingServices(), service) && s.node.OwnsStore() {
-		return nil
+	if err := s.synchronize(ctx); err != nil || !slices.Contains(s.fleetingServices(), service) {
+		return err
 	}
 	if why == HostStopped {
 		// Another host may be about to take over. If it does not, it will sweep.
@@ -105,7 +105,7 @@ func (s *Store) fleetingServices() (services []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for service, o := range s.owners {
-		if o.fleeting > 0 {
+		if o.bySession+o.byService > 0 {
 			services = append(services, service)
 		}
 	}
@@ -125,32 +125,38 @@ func (s *Store) sweepLastSession(ctx context.Context) error {
 
 // sweep removes the topics of services whose last host has crashed.
 func (s *Store) sweep(ctx context.Context) error {
+	abandoned := s.abandonedServices()
+	if len(abandoned) == 0 {
+		return nil
+	}
 	s.tenancy.Lock()
 	defer s.tenancy.Unlock()
-	for _, service := range s.fleetingServices() {
-		running := s.node.Flagged(runningFlag(service))
-		s.mu.Lock()
-		o := s.owners[service]
-		if running || o.abandoned.IsZero() {
-			o.abandoned = time.Now()
-		}
-		due := time.Since(o.abandoned) > takeoverTime
-		s.mu.Unlock()
-		if !due {
-			continue
-		}
-		// The flags that this host has heard may be old.
-		if err := s.node.Refresh(ctx); err != nil {
-			return err
-		}
+	// The flags that this host has heard may be old.
+	if err := s.node.Refresh(ctx); err != nil {
+		return err
+	}
+	for _, service := range abandoned {
 		if err := s.remove(ctx, s.unkept(service)); err != nil {
 			return err
 		}
-		s.mu.Lock()
-		o.abandoned = time.Time{}
-		s.mu.Unlock()
 	}
 	return nil
+}
+
+func (s *Store) abandonedServices() (services []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for service, o := range s.owners {
+		switch {
+		case (o.byService == 0 || s.node.Flagged(runningFlag(service))) && (o.bySession == 0 || s.node.Flagged(presentFlag(service))):
+			o.abandoned = time.Time{}
+		case o.abandoned.IsZero():
+			o.abandoned = time.Now()
+		case time.Since(o.abandoned) > takeoverTime:
+			services = append(services, service)
+		}
+	}
+	return services
 }
 
 // Remove removes the topics in a scope, whatever their persistence policy, and so frees their paths for another type

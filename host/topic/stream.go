@@ -72,10 +72,11 @@ func (st *stream) ensure(ctx context.Context) (jetstream.Stream, error) {
 		Name: st.name, Subjects: []string{st.prefix + ">"}, Storage: jetstream.MemoryStorage, MaxMsgsPerSubject: 1,
 		AllowAtomicPublish: true, AllowDirect: true, AllowRollup: true, AllowMsgTTL: true,
 	}
-	if strings.HasPrefix(st.kind, "file") {
+	count, onDisk := strings.CutPrefix(st.kind, "file")
+	if onDisk {
 		c.Storage = jetstream.FileStorage
 	}
-	if limit, err := strconv.ParseInt(strings.TrimLeft(st.kind, "filememory"), 10, 64); err == nil {
+	if limit, err := strconv.ParseInt(strings.TrimPrefix(count, "memory"), 10, 64); err == nil {
 		c.MaxMsgsPerSubject = limit
 	}
 	// Republishing costs the server dearly for each message, even if nobody listens.
