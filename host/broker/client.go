@@ -107,7 +107,7 @@ func (c *Client) connect(ctx context.Context) (*socket, error) {
 func (c *Client) connected() bool { return c.main != nil && c.main.alive() }
 
 // reserve finds room for one more session.
-func (c *Client) reserve(ctx context.Context, at place) (*socket, error) {
+func (c *Client) reserve(at place) (*socket, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for dialled := false; ; dialled = true {
@@ -126,7 +126,7 @@ func (c *Client) reserve(ctx context.Context, at place) (*socket, error) {
 		case dialled && !found:
 			return nil, errors.New("the broker closed the connection as soon as it was open")
 		}
-		if err := c.awaitDial(ctx, at); err != nil {
+		if err := c.awaitDial(c.ctx, at); err != nil {
 			return nil, err
 		}
 	}

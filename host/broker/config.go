@@ -51,12 +51,13 @@ func (c Config) Check() (ignored []string, err error) {
 	return ignored, err
 }
 
-var secretPattern = regexp.MustCompile(`(?i)://[^:/@]*:([^@]+)@|password=([^&,)]+)|SharedAccess(?:Key|Signature)=([^;]+)`)
+// secretPattern reads a URL in which each authority starts a line.
+var secretPattern = regexp.MustCompile(`(?im)^[^:/@\n]*:(.+)@|password=([^&,)]+)|SharedAccess(?:Key|Signature)=([^;]+)`)
 
 // Secrets gives the passwords and keys, as written and as decoded, even if the URL is faulty.
 func (c Config) Secrets() []string {
 	secrets := []string{c.Password}
-	for _, match := range secretPattern.FindAllStringSubmatch(c.URL, -1) {
+	for _, match := range secretPattern.FindAllStringSubmatch(strings.ReplaceAll(c.URL, "://", "\n"), -1) {
 		secrets = append(secrets, match[1:]...)
 	}
 	c.Password = ""
@@ -85,9 +86,10 @@ func (c Config) endpoints() (endpoints []endpoint, ignored []string, err error) 
 		e.username, e.password = cmp.Or(c.Username, e.username), cmp.Or(c.Password, e.password)
 		e.vhost = cmp.Or(c.VHost, e.vhost)
 		e.serviceBus = e.serviceBus || strings.Contains(e.host, ".servicebus.")
-		if e.port == "" {
-			e.port = map[bool]string{false: "5672", true: "5671"}[e.secure]
+		if e.secure {
+			e.port = cmp.Or(e.port, "5671")
 		}
+		e.port = cmp.Or(e.port, "5672")
 		if c.TLS != nil && !e.secure {
 			return nil, nil, errors.New("tls is set, but the URL would connect in the clear; use amqps://")
 		}

@@ -123,6 +123,9 @@ func TestQueuesAreCreatedOrRefused(t *testing.T) {
 	equal(t, "it exists", !builtIn && rabbit.Count(dlq.Name) == 0, true)
 
 	f.refused(&pb.Source{Name: odd, DurableQueue: new(false)}, "durable=true")
+	transient := rabbit.Name()
+	f.open(&pb.Source{Name: transient, DurableQueue: new(false)})
+	f.refused(&pb.Source{Name: transient, DurableQueue: new(true)}, "durable=false")
 	f.refused(&pb.Source{Name: rabbit.Queue("stream")}, "stream")
 	f.refused(&pb.Source{Name: odd, Selector: "a = 1"}, "unmatchedQueue")
 	f.refused(&pb.Source{Name: odd, NoLocal: true}, "noLocal")
@@ -191,7 +194,9 @@ func TestAMessageThatClosesTheConnectionDisturbsOthersOnce(t *testing.T) {
 	rabbit.Publish091("", poisoned.Name, amqp091.Publishing{Headers: amqp091.Table{"price": amqp091.Decimal{Scale: 2, Value: 1250}}})
 	bystander, culprit := f.open(healthy), f.open(poisoned)
 	f.ok(culprit.Want(1))
-	t.Log(f.ended(culprit), f.ended(bystander))
+	for _, c := range []*broker.Consumer{culprit, bystander} {
+		f.says(f.ended(c), true, "internal-error")
+	}
 
 	bystander = f.open(healthy)
 	for range 2 {

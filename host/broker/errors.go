@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/Azure/go-amqp"
 )
@@ -35,7 +36,8 @@ type remoteError struct {
 func (e remoteError) Unwrap() error { return e.cause }
 
 func (e remoteError) Error() string {
-	return fmt.Sprintf("%.400s (%s)", e.remote.Description, e.remote.Condition)
+	// RabbitMQ's description can be a stack trace.
+	return fmt.Sprintf("%.300s (%s)", strings.Join(strings.Fields(e.remote.Description), " "), e.remote.Condition)
 }
 
 // remote gives the broker's part in an error; it is empty if there is none.

@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -93,17 +92,32 @@ func integer(value any, otherwise int64) int64 {
 	return otherwise
 }
 
+// lifetime is how long a new queue lasts.
+type lifetime int
+
+const (
+	forGood lifetime = iota
+	untilRestart
+	// whileConsumed is not exclusive, which would tie the queue to one socket. It is declared durable, because RabbitMQ
+	// is phasing out other shared queues.
+	whileConsumed
+)
+
+// orphanExpiryMs removes a whileConsumed queue that never got its consumer.
+const orphanExpiryMs = 60_000
+
 // ensureQueue looks before it declares, since declaring takes a permission that reading does not. A new queue is
-// classic, whatever the virtual host's default, because that type has no delivery limit. With temporary arguments
-// it goes with its last consumer.
-func (m *manager) ensureQueue(ctx context.Context, name string, durable bool, temporary table) (rabbitQueue, error) {
+// classic, whatever the virtual host's default, because that type has no delivery limit.
+func (m *manager) ensureQueue(ctx context.Context, name string, life lifetime) (rabbitQueue, error) {
 	q, err := m.queue(ctx, name)
 	if err != nil || q.Exists {
 		return q, err
 	}
 	arguments := table{"x-queue-type": "classic"}
-	maps.Copy(arguments, temporary)
-	body := table{"durable": durable, "exclusive": false, "auto_delete": temporary != nil, "arguments": arguments}
+	if life == whileConsumed {
+		arguments["x-expires"] = int32(orphanExpiryMs)
+	}
+	body := table{"durable": life != untilRestart, "exclusive": false, "auto_delete": life == whileConsumed, "arguments": arguments}
 	if _, _, err := m.do(ctx, http.MethodPut, rabbitQueueAddress(name), body); err != nil {
 		return q, fmt.Errorf("creating the missing queue %q: %w", name, err)
 	}

@@ -131,7 +131,7 @@ func (c *Client) DeadLetterSource(ctx context.Context, source *pb.Source, overri
 	case p.locks && override == "":
 		return &pb.Source{Name: p.source(source) + "/$deadletterqueue"}, true, nil
 	case p.managed:
-		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), true, nil); err != nil {
+		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), forGood); err != nil {
 			return nil, false, err
 		}
 	}

@@ -9,8 +9,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/Azure/go-amqp"
-
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -20,8 +18,6 @@ const (
 	rabbitTopics   = "amq.topic"
 	// maxSubscriptionQueue leaves room for a suffix within the 255 bytes of a queue's name.
 	maxSubscriptionQueue = 220
-	// orphanExpiryMs removes a non-durable subscription's queue that never got its consumer.
-	orphanExpiryMs = 60_000
 )
 
 func rabbitQueueAddress(name string) string { return "/queues/" + url.PathEscape(name) }
@@ -77,10 +73,13 @@ func digest(s string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(
 
 // declare creates whatever a source lacks on RabbitMQ 4, and gives the queue to read.
 func (c *Client) declare(ctx context.Context, s *pb.Source) (queue string, err error) {
-	m := &c.manager
+	m, life := &c.manager, forGood
 	if !s.Topic {
 		queue = rabbitQueueName(s.Name)
-		q, err := m.ensureQueue(ctx, queue, s.DurableQueue == nil || *s.DurableQueue, nil)
+		if s.DurableQueue != nil && !*s.DurableQueue {
+			life = untilRestart
+		}
+		q, err := m.ensureQueue(ctx, queue, life)
 		if err != nil {
 			return "", err
 		}
@@ -88,13 +87,11 @@ func (c *Client) declare(ctx context.Context, s *pb.Source) (queue string, err e
 	}
 	queue = c.subscriptionQueue(s)
 	r, _ := rabbitRoute(s.Name, s.Exchange)
-	var temporary table
 	if !s.Durable {
-		// The suffix keeps it apart from a predecessor that the broker has yet to delete. It is not exclusive, which
-		// would tie it to one socket, and it is durable since RabbitMQ is phasing out other shared queues.
-		queue, temporary = queue+"."+rand.Text()[:12], table{"x-expires": int32(orphanExpiryMs)}
+		// The suffix keeps it apart from a predecessor that the broker has yet to delete.
+		queue, life = queue+"."+rand.Text()[:12], whileConsumed
 	}
-	if _, err := m.ensureQueue(ctx, queue, true, temporary); err != nil {
+	if _, err := m.ensureQueue(ctx, queue, life); err != nil {
 		return "", err
 	}
 	if s.Durable {
@@ -144,40 +141,4 @@ func (m *manager) rebind(ctx context.Context, queue string, r route) error {
 		}
 	}
 	return nil
-}
-
-// suspicion is how likely a queue is to hold a message that makes RabbitMQ close the connection it is sent on. The
-// broker does not say which queue it was, so every consumer of that socket comes back on a socket of its own.
-type suspicion int
-
-const (
-	innocent  suspicion = iota
-	suspected           // until a consumer of it closes in good order
-	convicted           // it has brought down a socket of its own
-)
-
-// crashed tells a failure inside RabbitMQ from a shutdown or an operator's closing, which have the same condition.
-func crashed(err error) bool {
-	r := remote(err)
-	return connectionLost(err) && r.Condition == amqp.ErrCondInternalError &&
-		!strings.Contains(r.Description, "forced") && !strings.Contains(r.Description, "shutdown")
-}
-
-// judge notes how a consumer ended, and words the error.
-func (c *Client) judge(consumer *Consumer, err error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	key, sock := consumer.suspectKey(), consumer.session.socket
-	switch {
-	case !sock.profile.managed:
-	case crashed(err) && sock.place.quarantine != "":
-		c.suspects[key] = convicted
-		return fmt.Errorf("the broker closes the connection when it delivers from queue %q, as it does for an AMQP 0-9-1 message "+
-			"with a decimal header; remove that message with a 0-9-1 client: %w", consumer.queue, explain(err))
-	case crashed(err):
-		c.suspects[key] = max(c.suspects[key], suspected)
-	case consumer.closed.Load() && c.suspects[key] == suspected:
-		delete(c.suspects, key)
-	}
-	return explain(err)
 }

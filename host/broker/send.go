@@ -44,10 +44,7 @@ func (c *Client) Send(ctx context.Context, target *pb.Target, raws [][]byte) []e
 		batch = append(batch, outgoing{raw, &errs[i]})
 	}
 	unsent, err := c.send(ctx, target, batch)
-	// A target that is not ours to create, such as a reply address, comes with the message, so a refusal is its fault.
-	if err = explain(err); remote(err).Condition == amqp.ErrCondNotFound || remote(err).Condition != "" && IsRefusal(err) && !target.Create {
-		err = badMessage{err}
-	}
+	err = blame(explain(err), target)
 	for _, m := range unsent {
 		*m.err = err
 	}
@@ -57,6 +54,16 @@ func (c *Client) Send(ctx context.Context, target *pb.Target, raws [][]byte) []e
 		}
 	}
 	return errs
+}
+
+// blame marks a failure to reach a target as the message's fault if the target is missing, or if the broker refuses one
+// that is not ours to create: that may be a reply address, which came with the message.
+func blame(err error, target *pb.Target) error {
+	condition := remote(err).Condition
+	if condition == amqp.ErrCondNotFound || condition != "" && IsRefusal(err) && !target.Create {
+		return badMessage{err}
+	}
+	return err
 }
 
 // send gives the messages that have no outcome, and why.

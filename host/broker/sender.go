@@ -41,7 +41,7 @@ func (c *Client) openSender(ctx context.Context, p *profile, to destination) (*s
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	if p.managed && to.create && strings.HasPrefix(to.address, "/queues/") {
-		if _, err := c.manager.ensureQueue(ctx, p.plain(to.address), true, nil); err != nil {
+		if _, err := c.manager.ensureQueue(ctx, p.plain(to.address), forGood); err != nil {
 			return nil, err
 		}
 	}

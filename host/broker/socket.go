@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -24,6 +23,12 @@ const (
 	answerTimeout = 30 * time.Second
 	// closeTimeout is how long anybody waits for something to close.
 	closeTimeout = 5 * time.Second
+)
+
+// go-amqp's SASL errors have no type.
+const (
+	loginFailed = "auth failed"
+	noMechanism = "no supported auth mechanism"
 )
 
 // socket is one AMQP connection.
@@ -55,7 +60,7 @@ func dial(ctx context.Context, e endpoint, config *tls.Config, containerID strin
 	switch {
 	case err == nil:
 		return s, nil
-	case strings.Contains(err.Error(), "auth failed"), strings.Contains(err.Error(), "no supported auth mechanism"):
+	case strings.Contains(err.Error(), loginFailed), strings.Contains(err.Error(), noMechanism):
 		return nil, fmt.Errorf("%v refused the login; check username and password: %w", e, err)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return nil, fmt.Errorf("%v hung up; check the virtual host, the account's access to it, and whether the port needs TLS: %w", e, err)
@@ -65,6 +70,21 @@ func dial(ctx context.Context, e endpoint, config *tls.Config, containerID strin
 }
 
 func open(ctx context.Context, e endpoint, config *tls.Config, containerID, hostname string) (*socket, error) {
+	if e.username == "" && config != nil && len(config.Certificates) > 0 {
+		// The certificate is the login where the broker offers that. Given both, go-amqp would follow the broker's order.
+		s, err := handshake(ctx, e, config, amqp.ConnOptions{ContainerID: containerID, HostName: hostname, SASLType: amqp.SASLTypeExternal("")})
+		if err == nil || !strings.Contains(err.Error(), noMechanism) {
+			return s, err
+		}
+	}
+	sasl := amqp.SASLTypeAnonymous()
+	if e.username != "" {
+		sasl = amqp.SASLTypePlain(e.username, e.password)
+	}
+	return handshake(ctx, e, config, amqp.ConnOptions{ContainerID: containerID, HostName: hostname, SASLType: sasl})
+}
+
+func handshake(ctx context.Context, e endpoint, config *tls.Config, options amqp.ConnOptions) (*socket, error) {
 	connect := new(net.Dialer).DialContext
 	if e.secure {
 		connect = (&tls.Dialer{Config: config}).DialContext
@@ -73,19 +93,9 @@ func open(ctx context.Context, e endpoint, config *tls.Config, containerID, host
 	if err != nil {
 		return nil, err
 	}
-	options := &amqp.ConnOptions{
-		ContainerID:  containerID,
-		HostName:     hostname,
-		IdleTimeout:  cmp.Or(e.idle, -1),
-		MaxFrameSize: wire.MaxFrameSize,
-		Properties:   map[string]any{"product": "Sluice"},
-		SASLType:     amqp.SASLTypeAnonymous(),
-	}
-	if e.username != "" {
-		options.SASLType = amqp.SASLTypePlain(e.username, e.password)
-	}
+	options.IdleTimeout, options.MaxFrameSize, options.Properties = cmp.Or(e.idle, -1), wire.MaxFrameSize, table{"product": "Sluice"}
 	s := &socket{wire: wire.New(conn, e.idle), endpoint: e}
-	if s.amqp, err = amqp.NewConn(ctx, s.wire, options); err != nil {
+	if s.amqp, err = amqp.NewConn(ctx, s.wire, &options); err != nil {
 		s.wire.Abort(err)
 		if cause := s.wire.Err(); connectionLost(cause) {
 			err = cause
@@ -115,82 +125,4 @@ func (s *socket) hasRoom() bool { return s.sessions < min(s.wire.Sessions(), s.p
 func (s *socket) close() {
 	defer time.AfterFunc(closeTimeout, func() { s.wire.Abort(errClosed) }).Stop()
 	_ = s.amqp.Close() // Its error is why the connection had ended before, which its users have been told.
-}
-
-// session is an AMQP session that holds one of its socket's places until it has ended.
-type session struct {
-	*amqp.Session
-	client *Client
-	socket *socket
-	ending sync.Once
-	ended  chan struct{}
-	err    error
-}
-
-// begin opens a session. go-amqp mishandles one that is abandoned half way, so ctx ends only the wait for it.
-func (c *Client) begin(ctx context.Context, at place) (*session, error) {
-	sock, err := c.reserve(ctx, at)
-	if err != nil {
-		return nil, err
-	}
-	s := &session{client: c, socket: sock, ended: make(chan struct{})}
-	begun := make(chan error)
-	c.spawn(func() {
-		err := sock.insist("open a session", func(ctx context.Context) (err error) {
-			s.Session, err = sock.amqp.NewSession(ctx, nil)
-			return err
-		})
-		if err != nil {
-			c.vacate(sock)
-		}
-		select {
-		case begun <- err:
-		case <-ctx.Done():
-			if err == nil {
-				s.end()
-			}
-		}
-	})
-	select {
-	case err := <-begun:
-		if err != nil {
-			return nil, explain(err)
-		}
-		return s, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// insist runs a step that cannot be given up. Dropping the connection is the only way to free what it holds.
-func (s *socket) insist(what string, step func(context.Context) error) error {
-	defer time.AfterFunc(answerTimeout, func() {
-		s.wire.Abort(fmt.Errorf("the broker did not %s within %v", what, answerTimeout))
-	}).Stop()
-	return step(context.Background())
-}
-
-// end starts to end the session. It stands in for closing links: a closing detach unsubscribes on some brokers, and is
-// never answered on others.
-func (s *session) end() {
-	s.ending.Do(func() {
-		s.client.spawn(func() {
-			s.err = s.socket.insist("end a session", s.Close)
-			s.client.vacate(s.socket)
-			close(s.ended)
-		})
-	})
-}
-
-// endAndWait returns nil once the broker has seen all that was written to the session.
-func (s *session) endAndWait(ctx context.Context) error {
-	s.end()
-	select {
-	case <-s.ended:
-		return explain(s.err)
-	case <-time.After(closeTimeout):
-		return fmt.Errorf("the broker did not end the session within %v", closeTimeout)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

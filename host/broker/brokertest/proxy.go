@@ -18,7 +18,6 @@ type Proxy struct {
 	stalled bool
 	cut     bool
 	conns   []net.Conn
-	dials   int
 }
 
 // NewProxy forwards to the host and port of a URL for the length of a test.
@@ -59,7 +58,6 @@ func NewProxy(t testing.TB, target string) *Proxy {
 
 func (p *Proxy) admit(client, server net.Conn) {
 	p.change(func() {
-		p.dials++
 		p.conns = append(p.conns, client, server)
 	})
 }
@@ -101,10 +99,3 @@ func (p *Proxy) Stall() { p.change(func() { p.stalled = true }) }
 
 // Restore forwards again.
 func (p *Proxy) Restore() { p.change(func() { p.cut, p.stalled = false, false }) }
-
-// Dials counts the connections made so far.
-func (p *Proxy) Dials() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.dials
-}

@@ -49,10 +49,13 @@ type Conn struct {
 	out      []byte
 	room     sync.Cond
 	linger   *time.Timer
+	closing  bool // go-amqp has written its close
 	err      error
 
 	flush   chan struct{}
 	flushed chan struct{} // closed when the writer has ended
+	hungUp  chan struct{} // closed when nothing more will be read
+	hangUp  func()
 }
 
 type session struct {
@@ -74,7 +77,9 @@ func New(socket net.Conn, idle time.Duration) *Conn {
 		answered: map[uint16]int{},
 		flush:    make(chan struct{}, 1),
 		flushed:  make(chan struct{}),
+		hungUp:   make(chan struct{}),
 	}
+	c.hangUp = sync.OnceFunc(func() { close(c.hungUp) })
 	c.room.L = &c.mu
 	c.linger = time.AfterFunc(lingerTime, c.Flush)
 	go c.writeLoop()
@@ -100,11 +105,18 @@ func (c *Conn) Err() error {
 	return c.err
 }
 
-// Close gives what is already written a moment to leave, and closes the socket.
+// Close gives the broker a moment to answer go-amqp's close, which the library does not wait for. Closing a socket with
+// unread data resets it, and the last settlements could be lost.
 func (c *Conn) Close() error {
 	c.fail(net.ErrClosed)
 	defer time.AfterFunc(closeTimeout, func() { c.Abort(net.ErrClosed) }).Stop()
 	<-c.flushed
+	c.mu.Lock()
+	closing := c.closing
+	c.mu.Unlock()
+	if closing {
+		<-c.hungUp
+	}
 	c.Abort(net.ErrClosed)
 	return nil
 }
@@ -112,6 +124,7 @@ func (c *Conn) Close() error {
 // Abort ends the connection at once.
 func (c *Conn) Abort(cause error) {
 	c.fail(cause)
+	c.hangUp()
 	_ = c.Conn.Close() // The cause is what matters, and it is recorded.
 }
 
@@ -211,6 +224,7 @@ func (c *Conn) divert(f *frame, now time.Time) bool {
 		}
 	case f.code == codeClose:
 		c.fail(&amqp.ConnError{RemoteErr: reason(f.fields[0], "closed the connection")})
+		c.hangUp()
 	case f.code == codeBegin:
 		c.mu.Lock()
 		if s = c.local[uint16(f.fields[0].uint())]; s != nil {

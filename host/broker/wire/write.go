@@ -61,7 +61,9 @@ func (c *Conn) Write(p []byte) (int, error) {
 func (c *Conn) track(f *frame) bool {
 	s := c.local[f.channel]
 	switch {
-	case f.code == 0 || f.code == codeOpen || f.code == codeClose:
+	case f.code == 0 || f.code == codeOpen:
+	case f.code == codeClose:
+		c.closing = true
 	case f.code == codeBegin:
 		c.local[f.channel] = &session{channel: f.channel}
 	case f.code == codeEnd && c.answered[f.channel] > 0:
