@@ -93,6 +93,9 @@ func convert(ctx context.Context, chain []*instance, m *Message, outcome *pb.Out
 		for _, part := range parts {
 			if part.metadata == nil && part.fetch == nil {
 				part.metadata, part.fetch = m.metadata, m.fetch
+				if m.changed {
+					part.own()
+				}
 			}
 			if err := convert(ctx, chain[i+1:], part, outcome); err != nil {
 				return err
