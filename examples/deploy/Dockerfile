@@ -6,7 +6,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN make install PREFIX=/out
+RUN CGO_ENABLED=0 make install PREFIX=/out
 
 FROM alpine:3
 RUN adduser -D -H -u 10001 sluice && install -d -o sluice -m 700 /var/lib/sluice
