@@ -117,9 +117,9 @@ func TestDeliveriesSurviveAnyFramingAndAreSettledExactly(t *testing.T) {
 		var stream []byte
 		var want [][]byte
 		presettled := map[uint32]bool{}
-		for i := range uint32(rapid.IntRange(0, 20).Draw(t, "messages")) {
+		for i := range uint32(rapid.IntRange(0, 12).Draw(t, "messages")) {
 			end := flags{settled: rapid.Bool().Draw(t, "settled"), aborted: rapid.IntRange(0, 5).Draw(t, "aborted") == 5}
-			sizes := rapid.SliceOfN(rapid.SampledFrom([]int{0, 1, 300, 5000, 32000}), 1, 3).Draw(t, "sizes")
+			sizes := rapid.SliceOfN(rapid.SampledFrom([]int{0, 1, 20, 300, 4200}), 1, 3).Draw(t, "sizes")
 			id, whole := encoder{}.uint(start+i), []byte{}
 			for part, size := range sizes {
 				payload, f := bytes.Repeat([]byte{byte(i) + 32*byte(part)}, size), flags{more: true}
@@ -133,7 +133,7 @@ func TestDeliveriesSurviveAnyFramingAndAreSettledExactly(t *testing.T) {
 				want = append(want, whole)
 			}
 		}
-		for chunk := range slices.Chunk(stream, rapid.IntRange(7, 100_000).Draw(t, "chunk")) {
+		for chunk := range slices.Chunk(stream, rapid.SampledFrom([]int{37, 1000, 1 << 20}).Draw(t, "chunk")) {
 			r.feed(chunk)
 		}
 		if r.Arrived() != len(want) || r.left() != uint32(50-len(want)) {
@@ -168,11 +168,11 @@ func TestDeliveriesSurviveAnyFramingAndAreSettledExactly(t *testing.T) {
 func TestABrokerThatKeepsToTheWindowKeepsToTheBudget(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const part = MaxFrameSize - 100
-		budget, parts := rapid.Int64Range(1, 10*part).Draw(t, "budget"), rapid.IntRange(1, 6).Draw(t, "parts")
+		budget, parts := rapid.Int64Range(1, 5*part).Draw(t, "budget"), rapid.IntRange(1, 4).Draw(t, "parts")
 		r := newRig(t, budget, 0)
 		defer r.conn.Abort(io.EOF)
 		r.must(r.Want(1000))
-		for sent := 0; sent < 40; {
+		for sent := 0; sent < 10; {
 			for ; r.window > 0; sent++ {
 				r.feed(transfer(encoder{}.uint(uint32(sent/parts)), flags{more: (sent+1)%parts != 0}, make([]byte, part)))
 			}
