@@ -20,7 +20,7 @@ type Message struct {
 	codec.Message
 	// Source is the name of the consumer's queue or topic.
 	Source string
-	// Redelivered is set if the broker says so in some other way than by a delivery count.
+	// Redelivered is set if the broker says so in some other way than in the message.
 	Redelivered bool
 	Arrived     time.Time
 }
@@ -91,7 +91,7 @@ func (m *Message) header(name string) *pb.Value {
 	case "JMSDeliveryTime":
 		return int64Value(integerOr(m.Annotation("x-opt-delivery-time"), m.timestamp()))
 	case "JMSRedelivered":
-		return &pb.Value{Kind: &pb.Value_Boolean{Boolean: m.Redelivered || m.Attempts() > 1}}
+		return &pb.Value{Kind: &pb.Value_Boolean{Boolean: m.redelivered()}}
 	case "JMSXDeliveryCount":
 		return int32Value(int64(m.Attempts()))
 	case "JMSXGroupID":
@@ -108,6 +108,11 @@ func (m *Message) header(name string) *pb.Value {
 		return m.routingKey()
 	}
 	return nil
+}
+
+// redelivered trusts first-acquirer only from RabbitMQ 4, whose classic queues count nothing. Other brokers never set it.
+func (m *Message) redelivered() bool {
+	return m.Redelivered || m.Attempts() > 1 || !m.FirstAcquirer() && m.Annotation("x-exchange") != nil
 }
 
 func (m *Message) timestamp() int64 { return integerOr(m.Field("creationTime"), 0) }

@@ -73,6 +73,7 @@ func TestHeaders(t *testing.T) {
 		{name: "JMSDeliveryTime", want: int64(9), annotations: set{"x-opt-delivery-time": time.UnixMilli(9)}},
 		{name: "JMSRedelivered", want: false},
 		{name: "JMSRedelivered", want: true, fields: set{"deliveryCount": 1}},
+		{name: "JMSRedelivered", want: true, annotations: set{"x-exchange": ""}},
 		{name: "JMSXDeliveryCount", want: int32(1)},
 		{name: "JMSXDeliveryCount", want: int32(6), fields: set{"deliveryCount": 2}, annotations: set{"x-delivery-count": 5}},
 		{name: "JMSXDeliveryCount", want: int32(math.MaxInt32), annotations: set{"x-delivery-count": math.MaxInt64}},

@@ -23,6 +23,8 @@ type field struct {
 const (
 	// contentTypeIndex is the one property that is not a field: it belongs to the body.
 	contentTypeIndex = 6
+	// firstAcquirerIndex is the one part of the header that is not a field: only a broker sets it.
+	firstAcquirerIndex = 3
 	// mostFields is the length of the longer list.
 	mostFields = 13
 )

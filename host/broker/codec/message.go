@@ -187,6 +187,9 @@ func (m *Message) field(f *field) *pb.Value {
 	return nil
 }
 
+// FirstAcquirer reports whether the header says that no consumer has had the message before.
+func (m *Message) FirstAcquirer() bool { return m.at(header, firstAcquirerIndex).boolean() }
+
 // at gives an element of a section that is a list.
 func (m *Message) at(s section, index int) item {
 	c := m.elements(s)
