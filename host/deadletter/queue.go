@@ -52,6 +52,8 @@ func (q *Queue) origin() string {
 	return q.Source.GetName()
 }
 
+func (q *Queue) onRabbitMQ() bool { return q.Client.Status().Product == "RabbitMQ" }
+
 // Consumable gives what to consume to read the dead letters.
 func (q *Queue) Consumable(ctx context.Context) (*pb.Source, error) {
 	queue, _, err := q.locate(ctx)

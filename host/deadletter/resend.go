@@ -38,7 +38,7 @@ func (q *Queue) home(ctx context.Context) (*pb.Target, error) {
 	if _, err := q.Client.Connect(ctx); err != nil {
 		return nil, err
 	}
-	switch rabbit := q.Client.Status().Product == "RabbitMQ"; {
+	switch rabbit := q.onRabbitMQ(); {
 	case !rabbit && strings.ContainsAny(q.Source.Name, "*>#"):
 		return nil, fmt.Errorf("%w: this broker can resend only to a whole topic, and %s has wildcards; "+
 			"read the dead letter queue with a service of its own", ErrRefused, q.Source.Name)

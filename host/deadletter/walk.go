@@ -47,6 +47,8 @@ type walk struct {
 	// onlyLooks is set if visit takes nothing.
 	onlyLooks bool
 
+	// mayLock is set where the broker may be Service Bus. Renewing a lock reads the delivery, so its bytes must stay.
+	mayLock bool
 	ids     map[string]bool
 	started time.Time
 	// length is that of the queue at the start, or -1 if the broker does not tell.
@@ -58,10 +60,11 @@ type walk struct {
 }
 
 func (w *walk) run(ctx context.Context) error {
-	source, err := w.queue.Consumable(ctx)
+	source, builtIn, err := w.queue.locate(ctx)
 	if err != nil {
 		return err
 	}
+	w.mayLock = builtIn || w.queue.Name != "" && !w.queue.onRabbitMQ()
 	turn, _ := turns.LoadOrStore(source.Name, make(chan struct{}, 1))
 	select {
 	case turn.(chan struct{}) <- struct{}{}:
@@ -120,7 +123,10 @@ func (w *walk) round(ctx context.Context, consumer *broker.Consumer, count int) 
 	more = len(deliveries) > 0
 	for _, d := range deliveries {
 		l := w.queue.read(d.Raw)
-		w.largest, d.Raw = max(w.largest, len(d.Raw)), nil
+		w.largest = max(w.largest, len(d.Raw))
+		if !w.mayLock {
+			d.Raw = nil
+		}
 		w.seen++
 		// Past the letters that were there at the start come those that have failed again since they were resent.
 		late := w.seen > w.length

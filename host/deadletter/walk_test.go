@@ -181,8 +181,9 @@ func TestResendReachesOnlyItsSubscription(t *testing.T) {
 	}
 	parsed, err := codec.Parse(f.receive(f.consume(mine), 1)[0].Raw, 0)
 	f.check(err)
-	if key := (&jms.Message{Message: parsed}).Lookup("routingKey").Format(); key != topic+".eu" {
-		t.Errorf("the routing key is now %q", key)
+	m := jms.Message{Message: parsed}
+	if key, again := m.Lookup("routingKey").Format(), m.Lookup("JMSRedelivered").GetBoolean(); key != topic+".eu" || again {
+		t.Errorf("the routing key is now %q, and JMSRedelivered %v", key, again)
 	}
 	if info, err := f.Client.Inspect(f.ctx, other); err != nil || info.Messages != 1 {
 		t.Errorf("the other subscription has %d messages (%v)", info.Messages, err)
