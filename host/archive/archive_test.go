@@ -74,7 +74,7 @@ func TestLine(t *testing.T) {
 }
 
 func line(service, reason, order string) string {
-	body := &pb.Message{Body: []byte(strings.Repeat(order, 50_000))}
+	body := &pb.Message{Body: []byte(strings.Repeat(order, 100))}
 	return string(archive.Record{Service: service, Reason: reason, Tracked: fields{"order": order}, Message: body}.Line()) + "\n"
 }
 
@@ -103,7 +103,7 @@ func TestFind(t *testing.T) {
 	const order = `<"47">`
 	dir := directory(t, fields{
 		"s-20260102T000000.000000000Z.jsonl": line("s", "2", order) + "damaged\n" + line("s", "3", "other"),
-		"s-20260101T000000.000000000Z.jsonl": line("s", "1", order),
+		"s-20260101T000000.000000000Z.jsonl": strings.Repeat(" ", 300_000) + line("s", "1", order),
 		"s.jsonl":                            line("s", "4", order) + line("S", "no", order) + line("s", "unfinished", order)[:200],
 		"s-eu.jsonl":                         line("s-eu", "no", order),
 	})
