@@ -65,7 +65,7 @@ func (c *client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if c.token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
-	if len(r.body) > 1<<20 {
+	if len(r.body) > 256<<10 {
 		req.Header.Set("Expect", "100-continue") // or a refusal would arrive as a broken pipe
 	}
 	for name, value := range r.header {

@@ -13,6 +13,15 @@ import (
 
 const completionTimeout = time.Second
 
+// addCompletion adds cobra's own verb, with an example like the others.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if cmd, _, err := root.Find([]string{"completion"}); err == nil {
+		cmd.Short = "Print a script that completes verbs, flags and service names"
+		cmd.Example = "  source <(sluice completion bash)"
+	}
+}
+
 // completeService offers service names for a first argument, and nothing for the rest.
 func (a *app) completeService(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	var offers []string

@@ -31,6 +31,13 @@ type incoming struct {
 	File        string          `json:"file,omitempty"`
 }
 
+func (d incoming) body() []byte {
+	if d.Body != nil {
+		return []byte(*d.Body)
+	}
+	return d.BodyBase64
+}
+
 func (a *app) get() *cobra.Command {
 	var (
 		folder  string
@@ -137,12 +144,8 @@ func (a *app) saveDocuments(folder string, documents []incoming) error {
 		err   error
 	)
 	for _, d := range documents {
-		body := d.BodyBase64
-		if d.Body != nil {
-			body = []byte(*d.Body)
-		}
 		var path string
-		if path, err = saveFile(folder, d.ID, body); err != nil {
+		if path, err = saveFile(folder, d.ID, d.body()); err != nil {
 			break
 		}
 		saved = append(saved, incoming{ID: d.ID, ContentType: d.ContentType, Properties: d.Properties, File: path})

@@ -43,7 +43,6 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	root := a.root()
 	root.SetArgs(args)
-	root.SetOut(stdout)
 	root.SetErr(stderr)
 	err := root.ExecuteContext(ctx)
 	if flushed := a.out.flush(); err == nil {
@@ -76,6 +75,7 @@ Verbs that talk to a running host find it through its data directory, or through
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	root.SetOut(a.stdout)
 	root.SetFlagErrorFunc(usageError)
 	group := func(title string, verbs ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -90,6 +90,7 @@ Verbs that talk to a running host find it through its data directory, or through
 	group("Messages", a.remote(a.tap(), a.send(), a.get(), a.dlq(), a.find())...)
 	group("Plugins", a.plugins(), a.new())
 	root.AddCommand(a.version())
+	addCompletion(root)
 	return root
 }
 

@@ -178,7 +178,7 @@ func (a *app) printSteps(steps []host.Step) (outcome error) {
 func (a *app) printStep(s step) {
 	switch {
 	case s.Error != "":
-		a.out.line("%s: failed: %s", s.Name, s.Error)
+		a.out.line("%s: failed: %s", s.Name, strings.TrimPrefix(s.Error, s.Name+": "))
 	case len(s.Messages) == 0:
 		a.out.line("%s: skipped", s.Name)
 	case len(s.Messages) == 1:
