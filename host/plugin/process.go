@@ -23,6 +23,8 @@ const (
 	setupTimeout = 30 * time.Second
 	// stoppedTimeout is how long a process may stay stopped by a signal.
 	stoppedTimeout = 2 * time.Second
+	// answerGrace starts when a call's time is up. If it was the host that stood still, the answer is waiting to be read.
+	answerGrace = 500 * time.Millisecond
 	// exitWait is how long after a broken connection the exit of the process is expected.
 	exitWait = outputWait + time.Second
 )
@@ -138,9 +140,9 @@ func (p *process) check(ctx context.Context, patience time.Duration, cause strin
 func (p *process) invoke(ctx context.Context, limit time.Duration, call func(context.Context) error) error {
 	callCtx, cancel := context.WithCancel(undated{ctx})
 	defer cancel()
-	timer := time.AfterFunc(limit, cancel)
+	defer time.AfterFunc(limit, func() { time.AfterFunc(answerGrace, cancel) }).Stop()
 	err := call(callCtx)
-	if inTime := timer.Stop(); err != nil && !inTime && ctx.Err() == nil {
+	if err != nil && callCtx.Err() != nil && ctx.Err() == nil {
 		hang := &fault{kind: hung, text: fmt.Sprintf("it gave no answer within %v", limit)}
 		p.fail(hang)
 		return hang
