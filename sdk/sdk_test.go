@@ -77,7 +77,7 @@ func TestParameters(t *testing.T) {
 		t.Errorf("got %+v, and the schema %s", got, schema)
 	}
 	for text, want := range map[string]string{
-		`{}`: "required", `{"name": "a", "nmae": 1}`: "nmae", `{"name": 1}`: "name", `{"name": "a", "count": 0}`: "panic: no count",
+		`{}`: "required", `{"name": "a", "colour": 1}`: "colour", `{"name": 1}`: "name", `{"name": "a", "count": 0}`: "panic: no count",
 	} {
 		if _, err := sdktest.Configure(t, component, text, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", text, want, err)

@@ -5,17 +5,26 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// run uses nothing but the project and the module cache.
+// goFlags forbid changes to go.mod and go.sum. They repeat this test's -race, so that the build cache serves.
+func goFlags() string {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return "GOFLAGS=-mod=readonly -race"
+	}
+	return "GOFLAGS=-mod=readonly"
+}
+
 func run(t *testing.T, dir string, env []string, command ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "GOFLAGS=-mod=readonly", "GOWORK=off", "GOPROXY=off"), env...)
+	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), goFlags(), "GOWORK=off"), env...)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, output)
@@ -35,7 +44,7 @@ func TestProjectWithItsOwnSDKBuildsAndPasses(t *testing.T) {
 		t.Errorf("it describes itself as %s", described)
 	}
 	// Resolving every import is the part of a cross-build that the project's files can get wrong.
-	run(t, dir, []string{"GOOS=darwin", "GOARCH=arm64"}, "go", "list", "-deps", ".")
+	run(t, dir, []string{"GOOS=darwin", "GOARCH=arm64", "GOFLAGS=-mod=readonly"}, "go", "list", "-deps", ".")
 }
 
 func TestProjectsOnACheckoutPass(t *testing.T) {
