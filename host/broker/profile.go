@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"cmp"
-	"context"
 	"math"
 	"strconv"
 	"strings"
@@ -110,30 +108,4 @@ func describe(name string, topic bool) string { return capability(topic) + " " +
 // unsupported refuses something that RabbitMQ 3 cannot do safely.
 func (s *socket) unsupported(what string) error {
 	return refuse("%s is not safe on %s %s, where Sluice only listens to queues; upgrade to RabbitMQ 4", what, s.product, s.version)
-}
-
-// DeadLetterSource gives the queue for a source's dead letters, and creates it where that takes a declaration.
-// builtIn means that messages get there through [Consumer.Reject].
-func (c *Client) DeadLetterSource(ctx context.Context, source *pb.Source, override string) (queue *pb.Source, builtIn bool, err error) {
-	main, err := c.connect(ctx)
-	if err != nil {
-		return nil, false, err
-	}
-	p := main.profile
-	name := p.plain(source.Name)
-	if source.Topic {
-		name = c.subscriptionQueue(source)
-	}
-	queue = &pb.Source{Name: cmp.Or(override, name+".dlq")}
-	switch {
-	case p.listenOnly:
-		return nil, false, main.unsupported("moving a message to a dead letter queue")
-	case p.locks && override == "":
-		return &pb.Source{Name: p.source(source) + "/$deadletterqueue"}, true, nil
-	case p.managed:
-		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), forGood); err != nil {
-			return nil, false, err
-		}
-	}
-	return queue, false, nil
 }

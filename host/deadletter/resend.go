@@ -3,7 +3,6 @@ package deadletter
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/broker"
@@ -13,8 +12,10 @@ import (
 // Resend moves the chosen letters back to their source, and gives their number. A letter that the broker will not take
 // stays where it is, and is reported once the others have been moved. progress may be nil.
 func (q *Queue) Resend(ctx context.Context, f Filter, progress func(done, total int)) (int, error) {
-	target, err := q.home(ctx)
-	if err != nil {
+	target, err := q.Client.ResendTarget(ctx, q.Source)
+	if broker.IsRefusal(err) {
+		return 0, fmt.Errorf("%w: %w", ErrRefused, err)
+	} else if err != nil {
 		return 0, err
 	}
 	r := resender{client: q.Client, target: target, users: map[string]bool{}}
@@ -28,28 +29,6 @@ func (q *Queue) Resend(ctx context.Context, f Filter, progress func(done, total 
 		err = fmt.Errorf("%d of the dead letters could not be resent and are still in their queue; the first is %w", r.stayed, r.firstCause)
 	}
 	return done, err
-}
-
-// home is where resent letters go. Only RabbitMQ lets a sender reach one subscription, through its queue.
-func (q *Queue) home(ctx context.Context) (*pb.Target, error) {
-	if !q.Source.GetTopic() {
-		return &pb.Target{Name: q.Source.GetName()}, nil
-	}
-	if _, err := q.Client.Connect(ctx); err != nil {
-		return nil, err
-	}
-	switch rabbit := q.onRabbitMQ(); {
-	case !rabbit && strings.ContainsAny(q.Source.Name, "*>#"):
-		return nil, fmt.Errorf("%w: this broker can resend only to a whole topic, and %s has wildcards; "+
-			"read the dead letter queue with a service of its own", ErrRefused, q.Source.Name)
-	case !rabbit:
-		return &pb.Target{Name: q.Source.Name, Topic: true}, nil
-	case !q.Source.Durable:
-		return nil, fmt.Errorf("%w: %s has no lasting queue to resend to, and its topic would reach other subscribers too; "+
-			"make the service durable, then resend", ErrRefused, q.origin())
-	}
-	standard, _, err := q.Client.DeadLetterSource(ctx, q.Source, "")
-	return &pb.Target{Name: strings.TrimSuffix(standard.GetName(), ".dlq")}, err
 }
 
 // resender is the state of one Resend.

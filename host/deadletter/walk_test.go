@@ -190,7 +190,7 @@ func TestResendReachesOnlyItsSubscription(t *testing.T) {
 	}
 }
 
-func TestResendIsRefusedForAPassingSubscription(t *testing.T) {
+func TestResendIsRefusedForAPassingSubscriptionThatIsNotOpen(t *testing.T) {
 	f := newFixture(t)
 	f.Source = f.subscription(brokertest.Name("t"), false)
 	if _, err := f.Resend(f.ctx, deadletter.Filter{}, nil); !errors.Is(err, deadletter.ErrRefused) {

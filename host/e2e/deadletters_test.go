@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/Azure/go-amqp"
@@ -81,4 +82,29 @@ func TestAnInterruptedResendLosesNothing(t *testing.T) {
 	g.cli("resume", "s")
 	g.cli("dlq", "resend", "s", "--all")
 	g.expectTopics(topics)
+}
+
+func TestAResendReachesOnlyItsOwnSubscription(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	rabbit, key := brokertest.NewRabbit(t), brokertest.Name("news")
+	process := newEndpoint(t, func(body string) (int, string) {
+		if mended.Load() {
+			return http.StatusOK, "{}"
+		}
+		return refusing(body)(body)
+	})
+	config := servicesOf(
+		serviceOf(t, "failing", "TOPIC_LISTENER", obj{"sourceName": key}, obj{"onError": "DEAD_LETTER", "sinks": process.sinks()}),
+		serviceOf(t, "other", "TOPIC_LISTENER", obj{"sourceName": key, "diffusionTopicTemplate": "other"}, everyEvent()))
+	config["id"] = key
+	g := start(t, config)
+	rabbit.PublishTopic(key, "first")
+	g.await("failing", "done", func(s status) bool { return s.Failed == 1 })
+	mended.Store(true)
+	g.cli("dlq", "resend", "failing", "--all")
+	rabbit.PublishTopic(key, "second")
+	equal(t, "processed", process.await(3), "first", "first", "second")
+	g.awaitPublished("other", 2)
+	equal(t, "the other subscriber", g.history("other"), "first", "second")
 }

@@ -19,10 +19,8 @@ const routingKeyHeader = "routingKey"
 type Message struct {
 	codec.Message
 	// Source is the name of the consumer's queue or topic.
-	Source string
-	// Redelivered is set if the broker says so in some other way than in the message.
-	Redelivered bool
-	Arrived     time.Time
+	Source  string
+	Arrived time.Time
 }
 
 // Lookup finds a name among the headers, then the properties, then the annotations. It gives nil if there is none.
@@ -112,7 +110,7 @@ func (m *Message) header(name string) *pb.Value {
 
 // redelivered trusts first-acquirer only from RabbitMQ 4, whose classic queues count nothing. Other brokers never set it.
 func (m *Message) redelivered() bool {
-	return m.Redelivered || m.Attempts() > 1 || !m.FirstAcquirer() && m.Annotation("x-exchange") != nil
+	return m.Attempts() > 1 || !m.FirstAcquirer() && m.Annotation("x-exchange") != nil
 }
 
 func (m *Message) timestamp() int64 { return integerOr(m.Field("creationTime"), 0) }

@@ -161,7 +161,7 @@ func (s *Set) connections(c *config.Config, added map[string]json.RawMessage) ma
 }
 
 func (s *Set) connect(c *config.Config, name string, to broker.Config) *connection {
-	return &connection{client: broker.NewClient(to, c.ID, name, s.log.Named("broker").With("connection", name)), config: to}
+	return &connection{client: broker.NewClient(to, c.ID, name, s.log.Named("broker")), config: to}
 }
 
 // wanted is a service that should run. One added through the API may have stopped being valid since, and is then

@@ -40,7 +40,7 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 	}
 	for i, err := range to.client.Send(ctx, request.Target, raws) {
 		if err != nil {
-			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err) && !broker.IsRefusal(err))
+			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err))
 		}
 	}
 	return response, nil

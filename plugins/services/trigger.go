@@ -9,8 +9,12 @@ import (
 	"github.com/sluice-gateway/sluice/sdk"
 )
 
-// resendDelay is the wait before a reply that met an outage is sent again.
-const resendDelay = 250 * time.Millisecond
+// A reply that meets an outage is sent again, since giving the request back would run its process again. A lost
+// connection ends the run, so one that still fails after this many tries cannot be delivered.
+const (
+	sendTries   = 20
+	resendDelay = 250 * time.Millisecond
+)
 
 type triggerParameters struct {
 	SourceName    string `json:"sourceName" jsonschema:"required,minLength=1" jsonschema_description:"The queue."`
@@ -82,14 +86,18 @@ func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) e
 	return host.Settle(d)
 }
 
-// send waits out an outage for as long as the run lasts, since giving the request back would run its process again.
+// send gives a passing error only if the run is ending.
 func send(ctx context.Context, host *sdk.Host, target *sdk.Target, reply *sdk.Message) error {
 	if target.Name == "" {
 		return errors.New("the request has no reply-to, and the service has no replyTo")
 	}
-	for {
-		if err := host.Send(target, reply)[0]; !sdk.IsPassing(err) || !sleep(ctx, resendDelay) {
+	for try := 1; ; try++ {
+		err := host.Send(target, reply)[0]
+		if !sdk.IsPassing(err) || !sleep(ctx, resendDelay) {
 			return err
+		}
+		if try == sendTries {
+			return errors.New(err.Error())
 		}
 	}
 }
