@@ -144,7 +144,10 @@ func (n *Node) distrust(d time.Duration) {
 	}
 }
 
+// survey reads the other hosts' heartbeats. It holds up this host's own, so it is given little time.
 func (n *Node) survey(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*beatInterval)
+	defer cancel()
 	n.beating.Lock()
 	defer n.beating.Unlock()
 	info, err := n.hostTable.open(ctx)

@@ -54,7 +54,7 @@ func BenchmarkRestart(b *testing.B) {
 				do()
 				b.ReportMetric((cpuTime(b)-before)/float64(topics), name+"-cpu-ns/topic")
 			}
-			step("fill", func() { must(h.writer("prices", Properties{}).Publish(b.Context(), prices(topics))) })
+			must(h.writer("prices", Properties{}).Publish(b.Context(), prices(topics)))
 			for b.Loop() {
 				h.shutDown()
 				step("open", func() { h = start(b, c, Limits{}) })

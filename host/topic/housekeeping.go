@@ -25,7 +25,9 @@ func (s *Store) keepHouse() {
 		case <-changed:
 			changed = s.node.Changed()
 		case <-tick:
-			s.forgetMarkers()
+			if s.forgetMarkers() {
+				s.inOrder("", "") // lets go of them
+			}
 			// Synchronizing finds a lost message that no later one has given away.
 			if err := errors.Join(s.synchronize(s.life), s.sweep(s.life), s.trim(s.life)); err != nil {
 				s.log.Debug("housekeeping of topics will be tried again", "error", err)
@@ -34,7 +36,8 @@ func (s *Store) keepHouse() {
 	}
 }
 
-func (s *Store) forgetMarkers() {
+// forgetMarkers reports whether any entries, these or others, have left the index.
+func (s *Store) forgetMarkers() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.markers) > 0 && time.Since(time.UnixMilli(s.markers[0].millis)) > markerLife {
@@ -43,6 +46,7 @@ func (s *Store) forgetMarkers() {
 		}
 		s.markers[0], s.markers = marker{}, s.markers[1:]
 	}
+	return s.dropped
 }
 
 // trim deletes the events that a "last" range has passed. Readers never see them, so this only frees space. JetStream's

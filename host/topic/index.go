@@ -82,10 +82,12 @@ func (s *Store) tally(e *entry, n int) {
 	}
 }
 
-// note puts a stored message into the index, and reports whether it concerns subscribers.
-func (s *Store) note(st *stream, r *record) bool {
+func (s *Store) isStale(o *origin) bool { return !o.removes() && s.owners[o.service].stale }
+
+// note puts a stored message into the index. It gives the topic's origin until now, and whether subscribers must hear.
+func (s *Store) note(st *stream, r *record) (before *origin, news bool) {
 	if r.origin == nil {
-		return false
+		return nil, false
 	}
 	e := s.topics[r.path]
 	if e == nil {
@@ -93,12 +95,12 @@ func (s *Store) note(st *stream, r *record) bool {
 	}
 	// A path is in two streams after it was removed from one, or if two hosts created it at once. The newer one counts.
 	if e.stream != st && e.exists() && (r.origin.removes() || len(e.events) > 0 && e.events[len(e.events)-1].millis > r.millis) {
-		return false
+		return nil, false
 	}
 	if e.stream != st || !e.exists() || r.origin.removes() || r.origin.Retained.Limit == 1 {
 		e.events = e.events[:0]
 	}
-	r.path, e.stream, e.stored = e.path, st, true
+	before, r.path, e.stream, e.stored = e.origin, e.path, st, true
 	s.setOrigin(e, r.origin)
 	switch {
 	case r.origin.removes():
@@ -110,7 +112,7 @@ func (s *Store) note(st *stream, r *record) bool {
 			s.overgrown[e] = struct{}{}
 		}
 	}
-	return true
+	return before, true
 }
 
 func (r *record) event(epoch string) *Event {
@@ -135,13 +137,18 @@ func (st *stream) apply(records []record) {
 			continue
 		}
 		st.last = r.sequence
-		if s.note(st, r) && len(s.audiences) > 0 {
-			s.offer(r.path, func() *Event {
-				e := r.event(st.epoch)
-				e.Value = bytes.Clone(e.Value) // the writer has its buffer back once Publish returns
-				return e
-			})
+		before, news := s.note(st, r)
+		if !news || len(s.audiences) == 0 {
+			continue
 		}
+		if before != nil && before != r.origin && !r.origin.removes() && s.isStale(before) && !s.isStale(r.origin) {
+			s.offer(r.path, func() *Event { return &Event{Kind: Live, Path: r.path} }) // another service feeds it now
+		}
+		s.offer(r.path, func() *Event {
+			e := r.event(st.epoch)
+			e.Value = bytes.Clone(e.Value) // the writer has its buffer back once Publish returns
+			return e
+		})
 	}
 	s.deliver()
 }

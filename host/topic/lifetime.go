@@ -89,7 +89,7 @@ func (s *Store) Leave(ctx context.Context, service string, why Departure) error 
 	if err := s.node.Refresh(ctx); err != nil {
 		return err
 	}
-	return s.remove(ctx, s.unkept(service))
+	return s.remove(ctx, nil, s.unkept(service))
 }
 
 // unkept picks the topics of a service that no host's flag keeps.
@@ -120,7 +120,7 @@ func (s *Store) sweepLastSession(ctx context.Context) error {
 	if alone, err := s.node.Alone(ctx); !alone {
 		return err
 	}
-	return s.remove(ctx, func(e *entry) bool { return e.origin.Persistence >= Session })
+	return s.remove(ctx, nil, func(e *entry) bool { return e.origin.Persistence >= Session })
 }
 
 // sweep removes the topics of services whose last host has crashed.
@@ -136,7 +136,7 @@ func (s *Store) sweep(ctx context.Context) error {
 		return err
 	}
 	for _, service := range abandoned {
-		if err := s.remove(ctx, s.unkept(service)); err != nil {
+		if err := s.remove(ctx, nil, s.unkept(service)); err != nil {
 			return err
 		}
 	}
@@ -162,17 +162,17 @@ func (s *Store) abandonedServices() (services []string) {
 // Remove removes the topics in a scope, whatever their persistence policy, and so frees their paths for another type
 // or other properties. It fails if one of them is updated meanwhile.
 func (s *Store) Remove(ctx context.Context, scope Scope) error {
-	return s.remove(ctx, func(e *entry) bool { return inScope(scope, e.path) })
+	return s.remove(ctx, scope, func(*entry) bool { return true })
 }
 
 // remove replaces topics by markers, which reach every host and subscriber as updates do. A marker is refused if its
 // topic has had an update since it was chosen.
-func (s *Store) remove(ctx context.Context, doomed func(*entry) bool) error {
+func (s *Store) remove(ctx context.Context, scope Scope, doomed func(*entry) bool) error {
 	if err := s.synchronize(ctx); err != nil {
 		return err
 	}
 	markers, origins := map[*stream][]record{}, map[*origin]*origin{}
-	s.scan(nil, "", func(e *entry) bool {
+	s.scan(scope, "", func(e *entry) bool {
 		if !e.exists() || !e.stored || !doomed(e) {
 			return true
 		}

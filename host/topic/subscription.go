@@ -24,6 +24,7 @@ type Subscription struct {
 
 	resumed  bool
 	position position
+	first    []*Event            // the start of the snapshot
 	snapshot []pick              // still to be read, in the order of their sequences
 	begun    map[*entry]struct{} // time series of which the snapshot has given an event
 	notices  []*Event            // follow the snapshot
@@ -79,6 +80,13 @@ func (s *Store) Subscribe(ctx context.Context, scope Scope, resumeFrom string) (
 	if sub.resumed {
 		sub.position.marks = from.marks
 	}
+	// Reading starts here, so that an update which follows this call cannot take the place of a small snapshot.
+	if len(sub.snapshot) > 0 {
+		if sub.first, err = sub.readSnapshot(ctx); err != nil {
+			sub.Close()
+			return nil, err
+		}
+	}
 	return sub, nil
 }
 
@@ -98,7 +106,7 @@ func (s *Subscription) plan(e *entry, from, cut position) {
 	}
 	switch {
 	case !e.exists() || !e.stored:
-	case s.store.owners[e.origin.service].stale:
+	case s.store.isStale(e.origin):
 		s.notices = append(s.notices, &Event{Kind: Stale, Path: e.path})
 	case from.sawStale:
 		s.notices = append(s.notices, &Event{Kind: Live, Path: e.path})
@@ -117,6 +125,8 @@ func (s *Subscription) Next(ctx context.Context) ([]*Event, error) {
 		}
 		var events []*Event
 		switch {
+		case len(s.first) > 0:
+			events, s.first = s.first, nil
 		case len(s.snapshot) > 0:
 			events, err = s.readSnapshot(ctx)
 		case len(s.notices) > 0:

@@ -81,7 +81,7 @@ func TestUnretainedValuesReachOnlyLiveSubscribers(t *testing.T) {
 	})
 }
 
-// The next two feed the index as a committer does, since the server would only make them slow.
+// feed puts updates into the index as a committer does, for tests that the server would only slow down.
 func feed(w *Writer, count int, value []byte) {
 	records := make([]record, count)
 	for i := range records {
@@ -123,4 +123,14 @@ func TestSlowSubscriberIsDroppedAlone(t *testing.T) {
 	if _, err := elsewhere.Next(t.Context()); !errors.Is(err, ErrClosed) {
 		t.Errorf("a subscriber to other topics got %v", err)
 	}
+}
+
+func TestTopicIsLiveOnceAnotherServiceFeedsIt(t *testing.T) {
+	t.Parallel()
+	h := start(t, cluster.Config{}, Limits{})
+	h.publish(h.writer("old", Properties{}), "a=1")
+	h.check(h.Leave(t.Context(), "old", Removed))
+	sub := h.subscribe("a", "")
+	h.publish(h.writer("new", Properties{}), "a=2")
+	h.expect(sub, "a=1", "a stale", "a live", "a=2")
 }

@@ -60,7 +60,7 @@ var recordPool = sync.Pool{New: func() any { return new([maxBatchMessages]record
 // updates[stored], and nothing after that one is stored. Any other error is an outage: the rest may or may not be
 // stored, and should be tried again. It is safe for concurrent use.
 func (w *Writer) Publish(ctx context.Context, updates []Update) (stored int, err error) {
-	buffer := recordPool.Get().(*[maxBatchMessages]record) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	buffer := recordPool.Get().(*[maxBatchMessages]record)
 	defer recordPool.Put(buffer)
 	for stored < len(updates) {
 		records, bad := w.check(buffer[:0], updates[stored:])

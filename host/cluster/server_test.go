@@ -12,3 +12,10 @@ func TestOldServersAreRefused(t *testing.T) {
 		}
 	}
 }
+
+// Only a power cut would show a missing sync, and only a signal the server's own handler.
+func TestEmbeddedServerSyncsAndLeavesSignalsAlone(t *testing.T) {
+	if o, err := serverOptions(Config{}, "password"); err != nil || !o.SyncAlways || !o.NoSigs || !o.DontListen {
+		t.Errorf("got %+v, %v", o, err)
+	}
+}
