@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -123,6 +124,10 @@ func (s *Server) dispatch(c call, methods map[string]route) error {
 	var err error
 	if c.scope, err = s.guard.admit(c.Request, r.audience); err != nil {
 		return err
+	}
+	// URL.Query drops what it cannot read, and a dropped selector or filter would mean everything.
+	if _, err := url.ParseQuery(c.URL.RawQuery); err != nil {
+		return refuse(http.StatusBadRequest, "the query must be percent-encoded: %w", err)
 	}
 	if !r.lasting {
 		ctx, cancel := context.WithTimeout(c.Context(), s.timing.call)

@@ -61,7 +61,8 @@ func TestErrors(t *testing.T) {
 	f.expect(400, send, f.admin, "not JSON")
 	f.expect(400, "GET /api/v1/subscribe", f.admin, "", "Upgrade", "websocket")
 	for _, path := range []string{
-		"topics?selector=*(", "topics?limit=0", "topics?limit=x", "topics?cursor=!", "history", "history?path=a//b",
+		"topics?selector=a;b", "topics?selector=5%", "topics?selector=*(",
+		"topics?limit=0", "topics?limit=x", "topics?cursor=!", "history", "history?path=a//b",
 		"subscribe?deltas=perhaps", "subscribe?lastEventId=!", "services/orders/archive?field=order",
 	} {
 		f.expect(400, "GET /api/v1/"+path, f.admin, "")
