@@ -85,7 +85,7 @@ func (a *app) dlqShow() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show SERVICE ID",
 		Short:             "Show one dead letter with its message",
-		Example:           "  sluice dlq show orders 3f9c2a71",
+		Example:           "  sluice dlq show orders fbb1bb95656350c3",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeService,
 		RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
@@ -120,7 +120,7 @@ func (a *app) dlqClear(verb, past, short string) *cobra.Command {
 		Short: short,
 		Long: short + `: those named by id or by --field, or --all.
 An interrupted run leaves the rest in the dead letter queue.`,
-		Example:           fmt.Sprintf("  sluice dlq %[1]s orders 3f9c2a71\n  sluice dlq %[1]s orders --field order=4711\n  sluice dlq %[1]s orders --all", verb),
+		Example:           fmt.Sprintf("  sluice dlq %[1]s orders fbb1bb95656350c3\n  sluice dlq %[1]s orders --field order=4711\n  sluice dlq %[1]s orders --all", verb),
 		Args:              takes(1, -1),
 		ValidArgsFunction: a.completeService,
 		RunE: a.withHost(func(ctx context.Context, c *client, args []string) (err error) {

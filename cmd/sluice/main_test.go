@@ -154,14 +154,14 @@ func TestStatus(t *testing.T) {
 
 func TestServiceAddSendsTheFileUnderItsName(t *testing.T) {
 	t.Parallel()
-	const document = "serviceName: eu/orders\n"
+	const document = "serviceName: orders?1é\n"
 	host := routes{"PUT /services/{name}": func(w http.ResponseWriter, r *http.Request) {
 		if body, _ := io.ReadAll(r.Body); string(body) != document || r.Header.Get("If-None-Match") != "*" {
 			t.Errorf("got %q %v", body, r.Header)
 		}
 		_, _ = fmt.Fprintf(w, `{"name":%q}`, r.PathValue("name"))
 	}}.serve(t)
-	sluice(t, document, "service", "add", "-", host).expect(0, "eu/orders")
+	sluice(t, document, "service", "add", "-", host).expect(0, "orders?1é")
 	sluice(t, "\ufeff{\"services\":[]}", "service", "add", "-", host).expect(1, `no "serviceName"`)
 }
 

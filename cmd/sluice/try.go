@@ -43,7 +43,7 @@ input, --body, or a dead letter fetched from the running host, where it stays. A
 			if len(args) > 0 && (cmd.Flags().Changed("body") || f.deadLetter != "") {
 				return usageError(cmd, errors.New("give one of FILE, --body and --dead-letter"))
 			}
-			if service, id := f.letter(); service != "" {
+			if service, id, _ := strings.Cut(f.deadLetter, "/"); service != "" {
 				trial.Raw, err = a.rawDeadLetter(cmd.Context(), service, id)
 			} else {
 				trial.Message, err = a.sample(cmd, f, args)
@@ -76,14 +76,6 @@ input, --body, or a dead letter fetched from the running host, where it stays. A
 	return a.remote(a.local(cmd, false))[0]
 }
 
-// letter splits --dead-letter at its last slash, because a service's name may have one.
-func (f tryFlags) letter() (service, id string) {
-	if i := strings.LastIndex(f.deadLetter, "/"); i >= 0 {
-		return f.deadLetter[:i], f.deadLetter[i+1:]
-	}
-	return f.deadLetter, ""
-}
-
 func (f tryFlags) chain(configFile string) (host.Trial, error) {
 	var trial host.Trial
 	for _, converter := range f.converters {
@@ -99,7 +91,7 @@ func (f tryFlags) chain(configFile string) (host.Trial, error) {
 	if len(trial.Converters) > 0 {
 		return trial, nil
 	}
-	owner, _ := f.letter()
+	owner, _, _ := strings.Cut(f.deadLetter, "/")
 	if trial.Service = cmp.Or(f.service, owner); configFile == "" {
 		return trial, errors.New("name a chain with -c FILE --service NAME, or with --converter")
 	}
