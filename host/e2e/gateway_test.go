@@ -55,6 +55,8 @@ func must[T any](value T, err error) T {
 type gateway struct {
 	t    testing.TB
 	dir  string   // holds sluice.json, the log, data/ and plugins/
+	file string   // the configuration to run
+	bin  string   // holds the binaries to run
 	env  []string // in addition to the test's
 	args []string // in addition to the usual
 
@@ -66,7 +68,7 @@ type gateway struct {
 
 // newGateway prepares a gateway and does not start it.
 func newGateway(t testing.TB, config obj) *gateway {
-	g := &gateway{t: t, dir: t.TempDir()}
+	g := &gateway{t: t, dir: t.TempDir(), file: "sluice.json", bin: bin}
 	if err := os.Mkdir(g.path("plugins"), 0o755); err != nil {
 		t.Fatal(err)
 	}
@@ -111,7 +113,7 @@ func (g *gateway) log() string {
 }
 
 func (g *gateway) command(ctx context.Context, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, filepath.Join(bin, "sluice"), args...)
+	command := exec.CommandContext(ctx, filepath.Join(g.bin, "sluice"), args...)
 	command.Dir = g.dir
 	command.Env = append(append(os.Environ(), "SLUICE_TOKEN="+token, "SLUICE_DATA_DIR="+g.path("data"), "GORACE=atexit_sleep_ms=0"), g.env...)
 	return command
@@ -122,7 +124,7 @@ func (g *gateway) launch() {
 	_ = os.Remove(g.path("data", "url"))
 	log := must(os.OpenFile(g.path("log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644))
 	defer log.Close()
-	args := []string{"run", "-c", "sluice.json", "--listen", "127.0.0.1:0", "--data-dir", g.path("data"), "--plugin-dir", g.path("plugins")}
+	args := []string{"run", "-c", g.file, "--listen", "127.0.0.1:0", "--data-dir", g.path("data"), "--plugin-dir", g.path("plugins")}
 	command := g.command(context.Background(), append(args, g.args...)...)
 	command.Stdout, command.Stderr = log, log
 	if err := command.Start(); err != nil {

@@ -91,6 +91,9 @@ func TestABadMessagePausesAndStaysOnTheBroker(t *testing.T) {
 	if s.Published != 50 || s.Failed != 1 {
 		t.Errorf("status: %+v", s)
 	}
+	if strings.Contains(g.log(), "disconnected") {
+		t.Error("the bad message was taken for an outage")
+	}
 	g.expectTopics(map[string]string{"t": "49"})
 	rabbit.AwaitCount(queue, 2)
 

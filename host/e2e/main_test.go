@@ -48,6 +48,10 @@ func buildAndRun(m *testing.M) (int, error) {
 func goBuild(output string, args ...string) error {
 	command := exec.Command("go", append([]string{"build", "-ldflags=-s -w", "-o", output}, args...)...)
 	command.Dir = checkout
+	if !slices.Contains(args, "-race=true") {
+		// As the Makefile builds, so that the two share the build cache.
+		command.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+os.Getenv("GOFLAGS")+" -trimpath")
+	}
 	if text, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build %v: %w\n%s", args, err, text)
 	}

@@ -32,7 +32,8 @@ func (s *Source) Fetch(ctx context.Context, limit int, wait time.Duration, keepC
 }
 
 func (s *Source) fetch(ctx, waiting context.Context, limit int, keepCredit bool) (jobs []*Job, err error) {
-	if _, err := s.ask(limit); err != nil {
+	// The window does not apply: the plugin starts on every message that it asks for, so none waits behind a bad one.
+	if err := s.consumer.Want(limit); err != nil {
 		return nil, err
 	}
 	if waiting.Err() == nil {

@@ -210,7 +210,7 @@ func (s *Set) Operate(ctx context.Context, name, operation string, input []byte)
 	}
 	current := service.status()
 	if current.Operations != nil && !slices.Contains(current.Operations, operation) {
-		return nil, errorf(ErrNotFound, "the service %q, a %s, has no operation %q; it has %q", name, current.Type, operation, current.Operations)
+		return nil, errorf(ErrNotFound, "the service %q, a %s, has no operation %q%s", name, current.Type, operation, suggestion(operation, current.Operations))
 	}
 	r := service.currentRun()
 	if r == nil {

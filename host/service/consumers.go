@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/deadletter"
+	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -77,10 +79,11 @@ func (s *service) consume(ctx context.Context, asked *pb.Source, plan *pb.Plan) 
 	return c, brokerError(err)
 }
 
+// brokerError says of an error that is not a bad message whether trying again can help.
 func brokerError(err error) error {
 	switch {
-	case err == nil:
-		return nil
+	case err == nil || errors.As(err, new(*pipeline.Halt)):
+		return err
 	case broker.IsRefusal(err):
 		return refusal{err}
 	}

@@ -84,8 +84,11 @@ func (h steering) Process(_ context.Context, request *pb.ProcessRequest) (*pb.Ou
 		}
 		response := &pb.Outcomes{}
 		for _, j := range jobs {
-			outcome := &pb.Outcome{Failure: j.Failure()}
-			if outcome.Failure == nil && request.Results {
+			outcome := &pb.Outcome{}
+			if f := j.Failure(); f != nil {
+				// The plugin may put the reason into a reply.
+				outcome.Failure = &pb.Failure{Reason: h.set.Redact(f.Reason), Attempts: f.Attempts}
+			} else if request.Results {
 				outcome.Messages = r.pipeline.Results(j)
 			}
 			response.Outcomes = append(response.Outcomes, outcome)

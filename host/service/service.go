@@ -184,8 +184,6 @@ type refusal struct{ error }
 // unreachable is an outage of the broker, which counts against the connection's retries.
 type unreachable struct{ error }
 
-func (u unreachable) Unwrap() error { return u.error }
-
 // note pauses the service as err demands, and tells whether to try again after a delay.
 func (s *service) note(err error) (retry bool) {
 	if err == nil {
