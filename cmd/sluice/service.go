@@ -44,15 +44,23 @@ func (a *app) putService(verb, short, precondition string) *cobra.Command {
 func (a *app) removeService() *cobra.Command {
 	var unsubscribe bool
 	cmd := &cobra.Command{
-		Use:               "rm SERVICE",
-		Short:             "Remove a service",
-		Long:              "Remove a service. Its durable subscription goes on collecting messages, unless --unsubscribe ends it.",
+		Use:   "rm SERVICE",
+		Short: "Remove a service",
+		Long: "Remove a service. Its durable subscription goes on collecting messages, unless --unsubscribe ends it.\n" +
+			"A service of the configuration file is removed there; to end its subscription, pause it and run this first.",
 		Example:           "  sluice service rm prices --unsubscribe",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeService,
 		RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
 			query := url.Values{"unsubscribe": {strconv.FormatBool(unsubscribe)}}
-			return a.confirm(ctx, c, request{method: http.MethodDelete, path: servicePath(args[0]), query: query}, "removed "+args[0])
+			var answer json.RawMessage
+			if err := c.call(ctx, request{method: http.MethodDelete, path: servicePath(args[0]), query: query}, &answer); err != nil {
+				return err
+			}
+			if unsubscribe && c.call(ctx, request{method: http.MethodGet, path: servicePath(args[0])}) == nil {
+				return a.result(answer, "unsubscribed %s; it stays paused until you take it out of the configuration file", args[0])
+			}
+			return a.result(answer, "removed %s", args[0])
 		}),
 	}
 	cmd.Flags().BoolVar(&unsubscribe, "unsubscribe", false, "also end its subscription, and drop the backlog")

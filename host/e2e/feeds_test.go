@@ -147,7 +147,7 @@ func TestSubscriptions(t *testing.T) {
 
 	for _, name := range []string{"durable", "polled"} {
 		g.cli("pause", name)
-		g.cli("service", "rm", name, "--unsubscribe")
+		contains(t, g.cli("service", "rm", name, "--unsubscribe"), "unsubscribed")
 	}
 	rabbit.PublishTopic(key, "unsubscribed")
 	g.cli("resume", "durable")
