@@ -135,8 +135,7 @@ func (t *trial) receiver(queue string, options amqp.ReceiverOptions) (*amqp.Rece
 	return session.NewReceiver(t.ctx, address(queue), &options)
 }
 
-// receive is Receive with a limit on the wait. A timer for each message would slow the bare programs, so a watchdog
-// looks at their progress instead. each gets the messages in order.
+// receive passes n messages to each. A deadline for every one would slow the bare programs, hence the watchdog.
 func (t *trial) receive(r *amqp.Receiver, n int, each func(*amqp.Message) error) error {
 	dog := time.AfterFunc(patience, func() { t.fail(errors.New("the broker stopped delivering")) })
 	defer dog.Stop()
@@ -155,9 +154,13 @@ func (t *trial) receive(r *amqp.Receiver, n int, each func(*amqp.Message) error)
 	return nil
 }
 
-// fill puts the load on the queue. It waits for no confirmations, only for the count to be right in the end.
+// fill puts the load on the queue. Where it can, it waits only for the count to be right in the end.
 func (t *trial) fill() error {
-	sender, err := t.sender(amqp.SenderSettleModeSettled)
+	mode := amqp.SenderSettleModeSettled
+	if t.load.size > large {
+		mode = amqp.SenderSettleModeUnsettled // RabbitMQ refuses go-amqp's settled messages of several frames.
+	}
+	sender, err := t.sender(mode)
 	for i := 0; i < t.load.count && err == nil; i++ {
 		err = sender.Send(t.ctx, t.load.message(i), nil)
 	}

@@ -27,7 +27,7 @@ var conversions = []conversion{
 	{name: "$CSV_to_JSON", format: asCSV},
 	{name: "$XML_to_JSON", format: asXML},
 	{name: "$Avro_to_JSON", format: asAvro, schema: avroSchema, schemaName: "book.avsc"},
-	{name: "$Protobuf_to_JSON", format: asProtobuf, schema: protobufSchema, schemaName: "book.proto"},
+	{name: "$Protobuf_to_JSON", format: asProtobuf, schema: protobufSchema, schemaName: "book.proto", parameters: object{"messageType": "Book"}},
 	{name: "$Decompress", format: asZstd},
 	{name: "$JQ", parameters: object{"query": `{id, volume: ([.levels[].size] | add)}`}},
 }
@@ -55,7 +55,7 @@ func (c conversion) run(t *trial) error {
 		if err != nil {
 			return err
 		}
-		c.parameters = object{"schemaFile": file}
+		c.parameters = with(c.parameters, object{"schemaFile": file})
 	}
 	var converters []object
 	if c.after != "" {

@@ -184,7 +184,7 @@ func fanOut(open func(*trial) (*feed, error)) func(*trial) error {
 	}
 }
 
-// observe does what Prometheus and an open console do.
+// observe does what Prometheus does, and a console that never falls back from its subscription to polling.
 func observe(s *sluice) error {
 	s.t.background(func() error {
 		for s.t.sleep(time.Second) == nil {
