@@ -26,7 +26,7 @@ NODE_MODULES := $(patsubst %/package.json,%/node_modules,\
 SLUICE_MOSQUITTO ?= $(shell PATH="$$PATH:/usr/sbin:/opt/homebrew/sbin:/usr/local/sbin" command -v mosquitto)
 export SLUICE_MOSQUITTO
 
-.PHONY: build test lint generate demo bench dist install clean help
+.PHONY: build test chaos soak lint generate demo bench dist install clean help
 
 build: ## Build sluice and the standard plugins into bin/
 	$(GO_BUILD) -o bin/ $(PACKAGES)
@@ -34,6 +34,15 @@ build: ## Build sluice and the standard plugins into bin/
 test: $(NODE_MODULES) ## Run every test with the race detector, against a real broker; TEST="…" replaces ./...
 	@test -n "$(SLUICE_MOSQUITTO)" || { echo "The tests need Mosquitto: install it, or set SLUICE_MOSQUITTO." >&2; exit 1; }
 	$(BROKER) go test -race $(or $(TEST),./...)
+
+# These two always start a broker of their own, since a fault run restarts it.
+LONG_TEST := env -u SLUICE_AMQP_URL $(BROKER) go test -tags long -count 1 -timeout 0 -v ./host/e2e
+
+chaos: ## Run the fault runs, embedded and clustered; CHAOS="-seed 2 -faults 20 -messages 0" varies them
+	$(LONG_TEST) -run TestChaos -own-broker $(CHAOS)
+
+soak: ## Check that memory, goroutines and file descriptors stay flat for 20 minutes; SOAK="-length 2m" is shorter
+	$(LONG_TEST) -run TestSoak $(SOAK)
 
 lint: build $(GOLANGCI_LINT) ## Run go vet and golangci-lint, and check that the component reference is current
 	go vet ./...
