@@ -13,6 +13,7 @@ import (
 	"github.com/Azure/go-amqp"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"pgregory.net/rapid"
 
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
 )
@@ -141,6 +142,7 @@ func TestConsole(t *testing.T) {
 		run  func(tab)
 	}{
 		{"signing in", signInAndOut},
+		{"reading JSON", readRandomJSON},
 		{"topics", func(b tab) { browseTopics(b, g, rabbit, documents) }},
 		{"a time series", func(b tab) { plotAndPause(b, g, rabbit, readings) }},
 		{"a stuck queue", func(b tab) { clearStuckQueue(b, g, rabbit, documents) }},
@@ -170,9 +172,30 @@ func signInAndOut(b tab) {
 	b.see(".service", "Active")
 }
 
+// readRandomJSON holds the page's own JSON reader to encoding/json, on strings full of syntax and on any integer.
+func readRandomJSON(b tab) {
+	text := rapid.StringOf(rapid.RuneFrom([]rune(`{}[],:"\ é` + "\n")))
+	documents := rapid.MapOf(text, rapid.SliceOf(rapid.MapOf(text, rapid.Int64())))
+	var cases [][2]string
+	for seed := range 25 {
+		document := documents.Example(seed)
+		cases = append(cases, [2]string{string(must(json.Marshal(document))), string(must(json.MarshalIndent(document, "", "  ")))})
+	}
+	wrong := b.eval(`import('./js/json.js').then(({indent, members}) => JSON.parse(%s).find(([compact, indented]) => {
+		const rebuilt = [...members(compact)].map(([name, value]) => JSON.stringify(name) + ':' + value);
+		return indent(compact) !== indented || '{' + rebuilt + '}' !== compact;
+	}) ?? '')`, string(must(json.Marshal(cases))))
+	if wrong != "" {
+		b.t.Errorf("misread: %s", wrong)
+	}
+}
+
 func browseTopics(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string) {
 	b.press("2")
 	b.see(".empty", "No topics yet")
+	// A tree that saw only some of the topics would start open, so they arrive while it is out of sight.
+	b.press("1")
+	b.see("h1", "Services")
 	messages := []*amqp.Message{
 		documentAt("a/exact", `{"n":9007199254740993,"s":"}\",\"sequence\":"}`), documentAt("a/huge", `"`+strings.Repeat("x", 100_000)+`"`), documentAt("a/"+markup, `"`+markup+`"`),
 	}
@@ -181,7 +204,7 @@ func browseTopics(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string) {
 	}
 	rabbit.Send(queue, messages...)
 	g.awaitPublished("documents", len(messages))
-	b.click(".heading button")
+	b.press("2")
 	b.see(".toolbar", "303 topics")
 
 	b.click(`.row[title="many"]`)
@@ -204,6 +227,13 @@ func browseTopics(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string) {
 	b.see(".topic pre", "{\n  \"n\": 9007199254740993,\n  \"s\": \"}\\\",\\\"sequence\\\":\"\n}")
 	b.press(kb.ArrowDown)
 	b.see(".topic pre", "cut: 80,000 more characters")
+
+	// A megabyte within a second is more than the page will take as a stream.
+	b.see(".toolbar", "Live")
+	rabbit.Send(queue, documentAt("a/huge", `"`+strings.Repeat("x", 1<<20)+`"`))
+	b.see(".toolbar", "Sampled")
+	rabbit.Send(queue, documentAt("a/huge", `"small again"`))
+	b.see(".topic pre", "small again")
 }
 
 func plotAndPause(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string) {
@@ -237,6 +267,7 @@ func clearStuckQueue(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string)
 	const row = `[aria-label="documents"] `
 	moveAside := func() {
 		b.see(row+".error", "JSON")
+		b.see(row+".remedy", "APPLICATION_ERROR")
 		b.click(row + ".move-aside")
 		b.click("dialog .primary")
 		rabbit.AwaitCount(queue+".dlq", 1)

@@ -2,14 +2,18 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/centrifugal/fdelta"
 	"github.com/chromedp/chromedp"
+	"pgregory.net/rapid"
 
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
 )
@@ -51,6 +55,8 @@ func TestDashboard(t *testing.T) {
 	b.until(`[...document.querySelectorAll('h2, dd')].map(e => e.textContent).join('|') === %s`,
 		"plant/press|Hydraulic press HP-400|Halle Süd, line 2|HP400-2019-00731|7.4.2|after 50000 cycles|cooling|41202|63")
 
+	decodeRandomDeltas(b)
+
 	// call gives what a script in the page can read of an answer.
 	call := func(method, route string) string {
 		return b.eval(`import('./config.js')
@@ -72,4 +78,22 @@ func TestDashboard(t *testing.T) {
 	b.see("#state", "No connection")
 	b.until(`!document.querySelector('article')`)
 	contains(t, call("GET", "topics?"), "blocked")
+}
+
+// decodeRandomDeltas holds the page's decoder to the gateway's encoder. It must also refuse a delta that is cut short.
+func decodeRandomDeltas(b tab) {
+	var cases [][3][]byte
+	for seed := range 100 {
+		p := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 20, 200), 4, 4).Example(seed)
+		base, target := slices.Concat(p[0], p[1], p[2]), slices.Concat(p[2], p[3][seed%20:], p[0])
+		cases = append(cases, [3][]byte{base, fdelta.Create(base, target), target})
+	}
+	right := b.eval(`import('./delta.js').then(({applyDelta}) => JSON.parse(%s).filter(texts => {
+		const [base, delta, target] = texts.map(text => Uint8Array.from(atob(text), c => c.charCodeAt(0)));
+		if (applyDelta(base, delta).join() !== target.join()) return false;
+		try { applyDelta(base, delta.slice(0, -1)); } catch { return true; }
+	}).length)`, string(must(json.Marshal(cases))))
+	if right != "100" {
+		b.t.Errorf("%s of 100 deltas were decoded as they should be", right)
+	}
 }

@@ -19,22 +19,29 @@ export class Catalog {
   partial = false;
   problem = '';
   #needle = '';
+  /** When the list is to be read again. */
+  #due = 0;
   #api;
   #changed;
   #signal;
   #run = new AbortController();
 
-  /** @param {import('./api.js').Api} api @param {AbortSignal} signal @param {() => void} changed */
-  constructor(api, signal, changed) {
+  /** @param {import('./api.js').Api} api */
+  constructor(api) {
     this.#api = api;
+  }
+
+  /** Keeps the paths current for one visit. A long list is kept from the last. @param {AbortSignal} signal @param {() => void} changed */
+  watch(signal, changed) {
     this.#changed = changed;
     this.#signal = signal;
     signal.addEventListener('abort', () => this.#run.abort());
+    if (this.#needle || this.paths.length <= PAGE) [this.#needle, this.#due] = ['', 0];
     this.#follow();
   }
 
   refresh() {
-    this.loading = true;
+    [this.loading, this.#due] = [true, 0];
     this.#changed();
     this.#follow();
   }
@@ -50,14 +57,15 @@ export class Catalog {
     this.#run.abort();
     if (this.#signal.aborted) return;
     const { signal } = (this.#run = new AbortController());
-    while (!signal.aborted) {
+    for (;;) {
+      await sleep(this.#due - Date.now(), signal);
       const began = performance.now();
       const problem = document.hidden && !this.loading ? this.problem : await this.#read(signal).then(() => '', (error) => error.message);
       if (signal.aborted) return;
       const rest = problem ? 0 : (performance.now() - began) * REST_FACTOR;
       [this.problem, this.loading] = [problem, false];
+      this.#due = Date.now() + Math.max(rest, LEAST_REST_MS);
       this.#changed();
-      await sleep(Math.max(rest, LEAST_REST_MS), signal);
     }
   }
 

@@ -76,6 +76,7 @@ class Queue {
   }
 
   async #load() {
+    if (!this.#card.isConnected) return;
     const field = this.#filter.value.trim();
     const [label, ...value] = field.split('=');
     this.#service = this.#picker.value;
@@ -150,7 +151,7 @@ class Queue {
         setText(this.#status, `${done} ${count(progress.done)} of ${count(progress.total)}…`);
       }
       toast(`${done} ${plural(progress.done, 'dead letter')}.`);
-      if (this.#card.isConnected) await this.#load();
+      await this.#load();
       if (!progress.finished) throw new Error(`Stopped after ${count(progress.done)}: ${progress.error ?? 'the connection was lost'}`);
     });
   }

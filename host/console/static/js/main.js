@@ -1,5 +1,6 @@
 // Shows the view that the address names.
 
+import { Catalog } from './catalog.js';
 import { assign, byId, fill, setText } from './dom.js';
 import { lettersView } from './letters.js';
 import { Monitor } from './monitor.js';
@@ -13,6 +14,7 @@ import { topicsView } from './topics.js';
  * @typedef {object} Context What a view is given.
  * @property {import('./api.js').Api} api
  * @property {Monitor} monitor
+ * @property {Catalog} catalog
  * @property {URLSearchParams} parameters From the address.
  * @property {AbortSignal} signal Aborts when the view is left.
  */
@@ -33,6 +35,7 @@ function run(api, signal) {
   });
   monitor.watch(signal, () => setText(byId('paused-count'), String(monitor.services.filter((s) => s.state === 'PAUSED').length || '')));
 
+  const catalog = new Catalog(api);
   let visit = new AbortController();
   function route() {
     visit.abort();
@@ -41,7 +44,7 @@ function run(api, signal) {
     const current = links.find((link) => link.hash === name) ?? links[0];
     for (const link of links) assign(link, { 'aria-current': link === current ? 'page' : undefined });
     document.title = `${current.firstChild.textContent.trim()} · Sluice`;
-    const view = views.get(current.hash)({ api, monitor, parameters: new URLSearchParams(query), signal: visit.signal });
+    const view = views.get(current.hash)({ api, monitor, catalog, parameters: new URLSearchParams(query), signal: visit.signal });
     fill(byId('view'), view).focus({ preventScroll: true });
   }
   addEventListener('hashchange', route, { signal });

@@ -1,6 +1,5 @@
 // The Topics view.
 
-import { Catalog } from './catalog.js';
 import { el, refill, setText } from './dom.js';
 import { count, plural } from './format.js';
 import { Live } from './live.js';
@@ -18,7 +17,7 @@ const MODES = {
   lost: ['Reconnecting', 'warn'],
 };
 
-/** @param {Catalog} catalog @param {string} needle */
+/** @param {import('./catalog.js').Catalog} catalog @param {string} needle */
 function nothing({ loading, problem }, needle) {
   if (loading) return empty('Loading…', '');
   if (problem) return empty('The topics could not be read', 'Trying again…');
@@ -27,13 +26,12 @@ function nothing({ loading, problem }, needle) {
 }
 
 /** @param {import('./main.js').Context} context */
-export function topicsView({ api, signal }) {
+export function topicsView({ api, catalog, signal }) {
   let needle = '';
   const drawSoon = coalesce(DRAW_MS, draw);
   const tree = new Tree();
   const list = new TreeList(tree, signal, draw);
   const pane = new TopicPane(api, signal);
-  const catalog = new Catalog(api, signal, drawSoon);
   const live = new Live(api, signal, (value) => {
     if (value) pane.record(value);
     drawSoon();
@@ -71,6 +69,7 @@ export function topicsView({ api, signal }) {
     refill(placeholder, tree.size === 0 && nothing(catalog, needle));
   }
 
+  catalog.watch(signal, drawSoon);
   const refresh = el('button', { click: () => catalog.refresh(), title: 'Look for new topics now' }, 'Refresh');
   return el('div.stack.topics', {}, heading('Topics', el('div.actions', {}, finder, refresh)), problem,
     el('div.panes', {}, el('section.card.browser', {}, el('div.toolbar', {}, summary, mode), placeholder, list.element), pane.element));

@@ -30,8 +30,8 @@ export class Tree {
   update(paths, needle) {
     if (paths === this.#paths && needle === this.#needle) return;
     if (needle !== this.#needle) this.#chosen.clear();
-    // Decided once for each search, so that branches do not snap shut as topics are added.
-    if (needle !== this.#needle || this.size === 0) this.#startsOpen = needle !== '' || paths.length <= SMALL;
+    // Branches must not snap shut because a few topics were added.
+    if (needle !== this.#needle || paths.length > 2 * this.size) this.#startsOpen = needle !== '' || paths.length <= SMALL;
     [this.#paths, this.#needle] = [paths, needle];
     this.#root = { level: 0, below: 0 };
     for (const path of paths) if (path.toLowerCase().includes(needle)) this.#add(path);
