@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-gateway/sluice/host/api"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/console"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
 	"github.com/sluice-gateway/sluice/host/service"
@@ -92,7 +93,7 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 	}
 	defer plugins.Close()
 
-	server, err := api.Listen(api.Options{Services: services, Topics: topics, Node: node, Plugins: plugins, Host: settings, Log: log.Named("api")})
+	server, err := api.Listen(api.Options{Services: services, Topics: topics, Node: node, Plugins: plugins, Host: settings, Log: log.Named("api"), Console: console.Handler()})
 	if err != nil {
 		return err
 	}
