@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -26,6 +28,7 @@ type update struct {
 
 func (a *app) topics() *cobra.Command {
 	var limit uint
+	var remove bool
 	cmd := &cobra.Command{
 		Use:               "topics [SELECTOR]",
 		Short:             "List topics with their current values",
@@ -35,12 +38,20 @@ func (a *app) topics() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
 			r := request{path: "/topics", query: url.Values{"selector": args}}
+			if remove {
+				if len(args) == 0 || limit > 0 {
+					return errors.New("--remove needs a selector, and takes no --limit")
+				}
+				r.method = http.MethodDelete
+				return a.confirm(ctx, c, r, "removed the topics in "+args[0])
+			}
 			return a.printPages(ctx, c, r, limit, "topics", "PATH TYPE UPDATED VALUE", func(u update) []string {
 				return []string{u.Path, u.Type, clock(u.Timestamp), string(u.Value)}
 			})
 		}),
 	}
 	cmd.Flags().UintVarP(&limit, "limit", "n", 0, "stop after `N` topics")
+	cmd.Flags().BoolVar(&remove, "remove", false, "remove them instead, which frees their paths for another type or other properties")
 	return cmd
 }
 

@@ -64,6 +64,7 @@ func (s *Server) routes() []route {
 		{"PUT", v1 + "/shared-configs/{name}", admin, brief, s.putShared},
 		{"DELETE", v1 + "/shared-configs/{name}", admin, brief, s.removeShared},
 		{"GET", v1 + "/topics", subscribers, brief, s.listTopics},
+		{"DELETE", v1 + "/topics", admin, lasting, s.removeTopics},
 		{"GET", v1 + "/history", subscribers, brief, s.history},
 		{"GET", v1 + "/subscribe", subscribers, lasting, s.subscribe},
 	}

@@ -36,6 +36,20 @@ func (s *Server) listTopics(c call) error {
 	})
 }
 
+func (s *Server) removeTopics(c call) error {
+	if c.param("selector") == "" {
+		return refuse(http.StatusBadRequest, "name the topics to remove with ?selector=; %s is all", everyTopic)
+	}
+	scope, err := c.selection()
+	if err != nil {
+		return err
+	}
+	if err := s.Topics.Remove(c.Context(), scope); err != nil {
+		return blame(http.StatusServiceUnavailable, err)
+	}
+	return c.json(map[string]string{"removed": c.param("selector")})
+}
+
 func (s *Server) history(c call) error {
 	if c.param("path") == "" {
 		return refuse(http.StatusBadRequest, "name the topic with ?path=")

@@ -142,3 +142,23 @@ func freeAddress(t testing.TB) string {
 	defer listener.Close()
 	return listener.Addr().String()
 }
+
+func TestATopicKeepsItsTypeUntilItIsRemoved(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	queue := rabbit.Queue("classic")
+	typed := func(topicType string) obj {
+		return serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue, "diffusionTopicTemplate": "t"}, obj{"topicProperties": obj{"topicType": topicType}})
+	}
+	g := start(t, typed("STRING"))
+	rabbit.Publish(queue, "1")
+	g.awaitPublished("s", 1)
+	g.configure(typed("INT64"))
+	g.awaitLog("reloaded the", 1)
+	g.awaitLog("running", 2)
+	rabbit.Publish(queue, "2")
+	contains(t, g.awaitPaused("s", "APPLICATION_ERROR").Error, "has the type STRING", "--remove")
+	g.cli("topics", "t", "--remove")
+	g.cli("resume", "s")
+	g.expectTopics(map[string]string{"t": "2"})
+}

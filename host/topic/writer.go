@@ -49,7 +49,7 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 			return nil, err
 		}
 	}
-	s.moveIn(service)
+	s.moveIn(service, true)
 	return w, nil
 }
 
@@ -128,10 +128,10 @@ func (w *Writer) admit(records []record) (int, error) {
 			e.stream, e.events, e.stored = w.stream, nil, false
 			s.setOrigin(e, r.origin)
 		case e.stream != w.stream:
-			return i, fmt.Errorf("topic %.80q was created by service %q with another persistence policy or retained range: use the same topicProperties, or another path",
+			return i, fmt.Errorf("topic %.80q was created by service %q with another persistence policy or retained range: use the same topicProperties or another path, or run `sluice topics PATH --remove`",
 				r.path, e.origin.service)
 		case e.origin.valueType != r.origin.valueType:
-			return i, fmt.Errorf("topic %.80q has the type %s and this value is %s: set topicType, or use another path",
+			return i, fmt.Errorf("topic %.80q has the type %s and this value is %s: set topicType, use another path, or run `sluice topics PATH --remove`",
 				r.path, e.origin.valueType.Name(), r.origin.valueType.Name())
 		}
 		e.pending++
