@@ -26,6 +26,9 @@ NODE_MODULES := $(patsubst %/package.json,%/node_modules,\
 SLUICE_MOSQUITTO ?= $(shell PATH="$$PATH:/usr/sbin:/opt/homebrew/sbin:/usr/local/sbin" command -v mosquitto)
 export SLUICE_MOSQUITTO
 
+# Property tests draw the same cases each time; RAPID_SEED=0 draws new ones.
+export RAPID_SEED ?= 1
+
 .PHONY: build test chaos soak lint generate demo bench dist install clean help
 
 build: ## Build sluice and the standard plugins into bin/
@@ -33,7 +36,7 @@ build: ## Build sluice and the standard plugins into bin/
 
 test: $(NODE_MODULES) ## Run every test with the race detector, against a real broker; TEST="…" replaces ./...
 	@test -n "$(SLUICE_MOSQUITTO)" || { echo "The tests need Mosquitto: install it, or set SLUICE_MOSQUITTO." >&2; exit 1; }
-	$(BROKER) go test -race $(or $(TEST),./...)
+	$(BROKER) go test -race -parallel 8 $(or $(TEST),./...)
 
 # These two always start a broker of their own, since a fault run restarts it.
 LONG_TEST := env -u SLUICE_AMQP_URL $(BROKER) go test -tags long -count 1 -timeout 0 -v ./host/e2e

@@ -202,6 +202,10 @@ func (s *service) status() Status {
 	if s.fault != nil || s.unassembled != nil {
 		status.PauseReasons = append(status.PauseReasons, ApplicationError)
 	}
+	if len(status.PauseReasons) == 0 && s.busy && s.run == nil && !s.standby {
+		// Whoever sees ACTIVE may count on the queue or subscription being there.
+		status.PauseReasons, status.Error = []string{Disconnected}, "connecting"
+	}
 	if len(status.PauseReasons) > 0 {
 		status.State = "PAUSED"
 	}
