@@ -31,6 +31,11 @@ type binary struct {
 	// lines paces the output of all its processes.
 	lines *rate.Limiter
 
+	// swapping is held while a version is being put in service, and guards previous.
+	swapping sync.Mutex
+	// previous is the version that served in the host's last run, while its successor is on probation.
+	previous *program
+
 	mu sync.Mutex
 	state
 	loader

@@ -2,8 +2,10 @@ package plugin
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +22,9 @@ const (
 	siftTime, siftBytes = 10 * time.Second, 32 << 20
 	// controlStep lengthens the idle time before each further attempt.
 	controlStep = 50 * time.Millisecond
+	// longestStreak is how many different messages in a row may be convicted. With one more, it is the plugin that is
+	// broken, and blaming on would hand the whole queue to the error policy.
+	longestStreak = 10
 )
 
 // proof is how often a message, alone in a process, has to end it in each way. A hang takes long and cannot be brought
@@ -30,9 +35,17 @@ var proof = map[faultKind]int{hung: 1, crashed: 2, killed: 4}
 type isolation struct {
 	// until is when the quarantine ends, or nil.
 	until atomic.Pointer[time.Time]
+	// streak identifies the messages that have been convicted since the plugin last answered, or is nil.
+	streak atomic.Pointer[[]identity]
 	// turn is held for as long as private is used.
 	turn    chan struct{}
 	private *process
+}
+
+// identity tells a further attempt at a message from another message.
+type identity struct {
+	key  string
+	body [sha256.Size]byte
 }
 
 func (s *Stage) quarantined() bool {
@@ -125,21 +138,35 @@ func (s *Stage) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool
 		}
 		f, _ := errors.AsType[*fault](err)
 		if strikes[f.kind]++; strikes[f.kind] == proof[f.kind] {
-			return s.convict(f), true, nil
+			outcome, err := s.convict(b.withMetadata()[0], f)
+			return outcome, true, err
 		}
 		longest = max(longest, time.Since(began))
 		control = min(3*longest, setupTimeout) + time.Duration(attempt)*controlStep
 	}
 }
 
-func (s *Stage) convict(f *fault) *pb.Outcome {
+// convict blames a message, or gives an outage if too many before it have been blamed.
+func (s *Stage) convict(m *pb.Message, f *fault) (*pb.Outcome, error) {
 	verb := "kills"
 	if f.kind == hung {
 		verb = "hangs"
 	}
 	s.until.Store(new(time.Now().Add(quarantine)))
+	var streak []identity
+	if before := s.streak.Load(); before != nil {
+		streak = *before
+	}
+	if id := (identity{m.Metadata.GetHeaders()[pb.MessageKey].Format(), sha256.Sum256(m.Body)}); !slices.Contains(streak, id) {
+		if len(streak) == longestStreak {
+			return nil, s.binary.outage(fmt.Errorf(
+				"every message %s %s, so no more than %d in a row are blamed; replace the plugin, or restart the service to blame more: %w",
+				verb, s.Name(), longestStreak, f))
+		}
+		s.streak.Store(new(append(streak, id)))
+	}
 	s.binary.log.Warn("singled out a message that "+verb+" the plugin", "service", s.instances[0].use.Setting.GetService(), "component", s.Name(), "cause", f)
-	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", s.Name(), verb, f.text)}}
+	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", s.Name(), verb, f.text)}}, nil
 }
 
 // ensurePrivate leaves a live process of the serving version in s.private, with the stage configured.

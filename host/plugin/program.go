@@ -154,8 +154,8 @@ func (p *program) promote() error {
 	return os.Symlink(filepath.Join(version, filepath.Base(p.copy)), filepath.Join(dir, servingLink))
 }
 
-// lastServing gives the program that an earlier run of the host promoted, if it is not the file as it is now.
-func lastServing(dir, path string, now file) *program {
+// promoted gives the program that an earlier run of the host promoted, if it is not the file as it is now.
+func promoted(dir, path string, now file) *program {
 	link, err := os.Readlink(filepath.Join(dir, servingLink))
 	if err != nil || filepath.Dir(link) == now.stamp {
 		return nil

@@ -184,6 +184,9 @@ func (r *Registry) resolve(kind pb.Kind, name string) (*binary, *pb.Component, e
 	b, component, err := r.find(kind, name)
 	if errors.Is(err, ErrUnknown) {
 		r.discover()
+		b, component, err = r.find(kind, name)
+	}
+	if errors.Is(err, ErrUnknown) && slices.ContainsFunc(r.all(), func(b *binary) bool { return b.revert(kind, name) }) {
 		return r.find(kind, name)
 	}
 	return b, component, err

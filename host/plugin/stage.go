@@ -147,6 +147,7 @@ func (s *Stage) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 	if n := len(response.Outcomes); n == 0 || n > len(b.Messages) {
 		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", s.Name(), n, len(b.Messages))
 	}
+	s.streak.Store(nil)
 	for _, outcome := range response.Outcomes {
 		s.vet(outcome, produces)
 	}

@@ -68,6 +68,27 @@ func TestAKillingMessageIsSingledOut(t *testing.T) {
 	eventually(t, "the private process has ended", func() bool { return gone(private) })
 }
 
+func TestOnlyDifferentMessagesInARowMakeAnOutage(t *testing.T) {
+	r := newRig(t).open()
+	stage := r.puppet()
+	convict := func(body string) error {
+		_, err := stage.convict(batchOf(body).Messages[0], &fault{text: "it exited"})
+		return err
+	}
+	for n := range 3 * longestStreak {
+		if err := convict(strconv.Itoa(n % longestStreak)); err != nil {
+			t.Fatalf("attempt %d: %v", n, err)
+		}
+	}
+	if err := convict("one more"); !errors.Is(err, ErrDown) {
+		t.Errorf("want an outage, got %v", err)
+	}
+	r.expect(r.through(stage, "a"), "a")
+	if err := convict("one more"); err != nil {
+		t.Errorf("after an answer: %v", err)
+	}
+}
+
 func TestAMessageThatGetsASinkKilledIsSingledOut(t *testing.T) {
 	r := newRig(t).open()
 	r.expect(r.through(r.stage(Use{Kind: pb.Kind_KIND_SINK, Name: "drain"}), "1", "suicide", "3"), "", "!drain: this message kills", "")

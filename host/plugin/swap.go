@@ -64,6 +64,8 @@ func (b *binary) abandon() bool {
 
 // load puts f in service, or records why not.
 func (b *binary) load(f file, done chan struct{}) {
+	b.swapping.Lock()
+	defer b.swapping.Unlock()
 	before := b.snapshot()
 	var users []*Instance
 	err := runnable(b.path, f)
@@ -73,15 +75,23 @@ func (b *binary) load(f file, done chan struct{}) {
 			b.adoptLastServing(f)
 		}
 	}
+	b.conclude(before, users, err, func() {
+		b.loading = nil
+		close(done)
+	})
+}
+
+// conclude makes known which version serves now. err is why it is not the file, and finish runs as that is recorded.
+func (b *binary) conclude(before state, users []*Instance, err error, finish func()) {
 	serving := b.snapshot().program
 	if err != nil && serving != nil {
 		err = fmt.Errorf("the new file is refused, and version %s goes on serving: %w", serving.description.Version, err)
 	}
 	b.update(func() {
-		b.refused, b.loading = err, nil
+		b.refused = err
 		b.retryAt, b.retryDelay = time.Now().Add(b.retryDelay), min(2*b.retryDelay, lastRetry)
+		finish()
 	})
-	close(done)
 
 	switch {
 	case err == nil && before.program != nil:
@@ -120,27 +130,18 @@ func (b *binary) adoptFile(f file) ([]*Instance, error) {
 		candidate.discard()
 		return nil, errors.New("it is still being written")
 	}
+	first := b.snapshot().program == nil
 	users, err := b.adopt(candidate)
 	if err != nil {
 		candidate.discard()
 		return nil, err
 	}
-	if err := candidate.promote(); err != nil {
-		b.log.Warn("cannot mark the plugin's copy for the next start", "error", err)
+	if first {
+		b.beginProbation(candidate)
+	} else {
+		b.promote(candidate)
 	}
 	return users, nil
-}
-
-// adoptLastServing lets the old version outlast a restart of the host, too.
-func (b *binary) adoptLastServing(broken file) {
-	if b.registry.options.DataDir == "" {
-		return
-	}
-	if kept := lastServing(b.registry.copiesOf(b.path), b.path, broken); kept != nil {
-		if _, err := b.adopt(kept); err != nil {
-			b.log.Warn("the plugin's last version does not start either", "error", err)
-		}
-	}
 }
 
 // adopt starts a program, configures every instance in it, and only then sends new calls there. The old process ends
