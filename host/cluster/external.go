@@ -9,16 +9,19 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // reach joins an external cluster, and waits for one that is away.
 func (n *Node) reach(ctx context.Context) error {
-	n.hostTable = n.table("hosts", jetstream.MemoryStorage, heartbeatLife)
-	n.leaseTable = n.table("leases", jetstream.FileStorage, 0)
+	n.hostTable, n.leaseTable = n.table("hosts", heartbeatLife), n.table("leases", 0)
+	return n.Insist(ctx, func() error { return n.enter(ctx) })
+}
+
+// Insist repeats a step of starting up for as long as an external cluster is away or leaderless.
+func (n *Node) Insist(ctx context.Context, step func() error) error {
 	for told := ""; ; {
-		err := n.enter(ctx)
-		if err == nil || errors.Is(err, errUnfit) {
+		err := step()
+		if err == nil || errors.Is(err, errUnfit) || n.OwnsStore() {
 			return err
 		}
 		if err.Error() != told && ctx.Err() == nil {
@@ -45,7 +48,7 @@ func (n *Node) enter(ctx context.Context) error {
 	if err := checkServer(n.conn.ConnectedServerVersion(), n.conn.MaxPayload(), n.config.MaxPayload); err != nil {
 		return err
 	}
-	if err := n.Healthy(ctx); err != nil {
+	if err := n.ping(ctx); err != nil {
 		return Explain(err)
 	}
 	for _, t := range []*table{n.state.table, n.leaseTable, n.hostTable} {

@@ -131,7 +131,7 @@ func (n *Node) startSession(ctx context.Context, session uint64) error {
 	return nil
 }
 
-// distrustYoung allows for a table that a server lost in a restart, with heartbeats that their hosts still trust.
+// distrustYoung allows for a table that a server has lost, with heartbeats that their hosts still trust.
 func (n *Node) distrustYoung(table *jetstream.StreamInfo) {
 	n.distrust(heartbeatLife - table.TimeStamp.Sub(table.Created))
 }

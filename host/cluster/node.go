@@ -87,7 +87,7 @@ func Join(ctx context.Context, c Config, log hclog.Logger) (*Node, error) {
 		leases:  map[string]*Lease{},
 		orphans: map[string]struct{}{},
 	}
-	n.state = &State{n.table("state", jetstream.FileStorage, 0)}
+	n.state = &State{n.table("state", 0)}
 	var err error
 	if n.OwnsStore() {
 		err = n.embed(ctx)
@@ -147,6 +147,19 @@ func (n *Node) JetStream() jetstream.JetStream { return n.js }
 
 // Healthy reports why JetStream does not answer, or nil.
 func (n *Node) Healthy(ctx context.Context) error {
+	if err := n.ping(ctx); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// A server that has lost its majority may go on answering for a while.
+	if !n.OwnsStore() && n.until.IsZero() {
+		return errors.New("NATS stores no heartbeats; most of its servers may be down")
+	}
+	return nil
+}
+
+func (n *Node) ping(ctx context.Context) error {
 	if !n.conn.IsConnected() {
 		return errors.New("the connection to NATS is down")
 	}

@@ -61,11 +61,7 @@ func (s *State) Watch(ctx context.Context) (<-chan struct{}, error) {
 	if err != nil {
 		return nil, err
 	}
-	seen, err := s.version(ctx)
-	if err != nil {
-		_ = subscription.Unsubscribe()
-		return nil, err
-	}
+	seen, _ := s.version(ctx) // if this fails, the first version that is read counts as a change
 	go func() {
 		defer func() { _ = subscription.Unsubscribe() }()
 		// A notice can be lost on its way through a cluster, but not inside one process.

@@ -55,6 +55,18 @@ func (n *Node) StreamName(name string) string { return "sluice_" + n.gateway + "
 func (n *Node) EnsureStream(ctx context.Context, c jetstream.StreamConfig) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
+	if !n.OwnsStore() {
+		// A cluster drops requests for a stream that someone else is just creating.
+		brief, cancel := context.WithTimeout(ctx, RequestTimeout/5)
+		defer cancel()
+		if stream, err := n.ensureStream(brief, c); !errors.Is(err, context.DeadlineExceeded) {
+			return stream, err
+		}
+	}
+	return n.ensureStream(ctx, c)
+}
+
+func (n *Node) ensureStream(ctx context.Context, c jetstream.StreamConfig) (jetstream.Stream, error) {
 	stream, err := n.js.Stream(ctx, c.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		c.Metadata = map[string]string{formatKey: format}

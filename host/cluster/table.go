@@ -31,14 +31,16 @@ type row struct {
 	sequence uint64
 }
 
-func (n *Node) table(name string, storage jetstream.StorageType, life time.Duration) *table {
+// table is on disk even for heartbeats. Once most servers of a stream in memory have restarted, it elects no leader
+// until all of them are back.
+func (n *Node) table(name string, life time.Duration) *table {
 	return &table{node: n, name: name, config: jetstream.StreamConfig{
 		Name: n.StreamName(name), Subjects: []string{n.Subject(name, "*")},
-		Storage: storage, MaxMsgsPerSubject: 1, MaxAge: life, AllowMsgTTL: life == 0,
+		Storage: jetstream.FileStorage, MaxMsgsPerSubject: 1, MaxAge: life, AllowMsgTTL: life == 0,
 	}}
 }
 
-// open creates the stream if it is missing, as one in memory is after a restart of its server.
+// open creates the stream if it is missing, as it is on a server that has lost its store.
 func (t *table) open(ctx context.Context) (*jetstream.StreamInfo, error) {
 	stream, err := t.node.EnsureStream(ctx, t.config)
 	if err != nil {

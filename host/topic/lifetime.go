@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// takeoverTime is how long the topics of a service that no host runs wait for a standby.
+// takeoverTime is how long the topics of a service that no host runs wait for a host that is just starting it.
 const takeoverTime = 3 * time.Second
 
 // Departure is why a host stops running a service.
@@ -26,11 +26,16 @@ func liveFlag(service string) string    { return "live " + service }    // the s
 func runningFlag(service string) string { return "running " + service } // its SERVICE topics stay
 func presentFlag(service string) string { return "present " + service } // its SESSION topics stay
 
-func (s *Store) moveIn(service string) {
+// StandBy keeps a service's topics for this host, which waits to take the service over, until Leave.
+func (s *Store) StandBy(service string) {
 	s.tenancy.Lock()
 	defer s.tenancy.Unlock()
 	s.node.SetFlag(presentFlag(service), true)
 	s.node.SetFlag(runningFlag(service), true)
+}
+
+func (s *Store) moveIn(service string) {
+	s.StandBy(service)
 	s.node.SetFlag(liveFlag(service), true)
 	s.noticeLiveness()
 }
@@ -81,7 +86,7 @@ func (s *Store) Leave(ctx context.Context, service string, why Departure) error 
 		return err
 	}
 	if why == HostStopped {
-		// Another host may be about to take over. If it does not, it will sweep.
+		// Another host may be just starting the service. If it is not, it will sweep.
 		if hosts, err := s.node.Hosts(ctx); err != nil || len(hosts) > 1 {
 			return err
 		}

@@ -87,11 +87,10 @@ func (s *Store) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.load(ctx); err != nil {
-		return err
-	}
-	if err := s.sweepLastSession(ctx); err != nil {
-		return err
+	for _, step := range []func(context.Context) error{s.load, s.sweepLastSession} {
+		if err := s.node.Insist(ctx, func() error { return step(ctx) }); err != nil {
+			return err
+		}
 	}
 	s.workers.Go(s.keepHouse)
 	return nil
