@@ -57,6 +57,13 @@ func (idle *idleConsumers) close(s *service, unwanted func(*consumer) bool) {
 	}
 }
 
+// keepBacklog tells whether messages would be lost with one of them.
+func (idle *idleConsumers) keepBacklog() bool {
+	idle.mu.Lock()
+	defer idle.mu.Unlock()
+	return slices.ContainsFunc(idle.all, (*consumer).worthKeeping)
+}
+
 func (idle *idleConsumers) closeAll(s *service) { idle.close(s, func(*consumer) bool { return true }) }
 
 // worthKeeping tells whether a consumer stays open between runs.

@@ -52,17 +52,30 @@ func (s *Set) follow(changes <-chan struct{}) {
 		case <-again:
 		}
 		again = nil
-		if err := s.change(s.ctx, func() error { return nil }); err != nil {
+		if err := s.catchUp(s.ctx); err != nil {
 			s.log.Debug("reading the shared state", "error", err)
 			again = time.After(time.Second)
 		}
 	}
 }
 
+// catchUp follows what the shared state says now.
+func (s *Set) catchUp(ctx context.Context) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	return s.reconcile(ctx, s.file(), nil)
+}
+
 // change makes a change to the shared state, and then follows it.
 func (s *Set) change(ctx context.Context, write func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	if !s.node.OwnsStore() {
+		// The change may build on one that another host has only just made.
+		if err := s.reconcile(ctx, s.file(), nil); err != nil {
+			return err
+		}
+	}
 	if err := write(); err != nil {
 		return err
 	}
@@ -110,6 +123,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 
 	for _, old := range before {
 		if successor := services[old.config.Name]; successor == nil {
+			s.node.SetFlag(filedFlag(old.config.Name), false)
 			old.end(removed)
 		} else if successor != old {
 			old.end(replaced)
@@ -117,6 +131,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 	}
 	s.retire(before, sharedBefore)
 	for _, service := range started {
+		s.node.SetFlag(filedFlag(service.config.Name), !service.config.FromAPI)
 		go service.live()
 	}
 	return nil

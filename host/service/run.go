@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -58,20 +57,17 @@ func (s *service) runOnce(ctx context.Context) error {
 	defer r.stop()
 	defer r.cut()
 
-	var lease *cluster.Lease
 	if r.assembly.Plan.Exclusive {
-		var err error
-		if lease, err = s.lease(ctx); err != nil {
+		if err := s.takeLease(ctx); err != nil {
 			return err
 		}
-		defer lease.Release()
-		go r.watch(lease.Lost(), func() error {
+		go r.watch(s.lease.Lost(), func() error {
 			r.cut()
 			return errors.New("this host has lost the service's lease")
 		})
 	}
 	defer r.close()
-	if err := r.prepare(lease); err != nil {
+	if err := r.prepare(); err != nil {
 		if r.stopping.Err() != nil {
 			return r.reason()
 		}
@@ -91,20 +87,8 @@ func (s *service) runOnce(ctx context.Context) error {
 	return r.reason()
 }
 
-// lease waits, on standby, until this host may run the service.
-func (s *service) lease(ctx context.Context) (*cluster.Lease, error) {
-	name := "service/" + s.config.Name
-	if lease, err := s.set.node.TryAcquire(ctx, name); lease != nil || err != nil {
-		return lease, err
-	}
-	s.log.Info("on standby while another host runs it")
-	s.settle(ctx, func() { s.standby, s.outage = true, nil })
-	defer s.update(func() { s.standby = false })
-	return s.set.node.Acquire(ctx, name)
-}
-
 // prepare connects, attaches to the plan's source, and builds the pipeline.
-func (r *run) prepare(lease *cluster.Lease) error {
+func (r *run) prepare() error {
 	s, a := r.service, r.assembly
 	lost, err := s.connection.client.Connect(r.stopping)
 	if err != nil {
@@ -132,7 +116,7 @@ func (r *run) prepare(lease *cluster.Lease) error {
 		r.pipeline.Archive = Stages(a.archive)[0]
 	}
 	if a.Template != nil {
-		r.pipeline.Topics, err = s.set.topics.Writer(r.stopping, s.config.Name, s.config.Topic, lease)
+		r.pipeline.Topics, err = s.set.topics.Writer(r.stopping, s.config.Name, s.config.Topic, s.lease)
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/topic"
@@ -44,7 +44,8 @@ type service struct {
 
 	// Only the service's goroutine uses these.
 	delays   *backoff.ExponentialBackOff
-	failures int // to reach the broker, in a row
+	failures int            // to reach the broker, in a row
+	lease    *cluster.Lease // nil unless the service is exclusive and this host took it last
 
 	mu sync.Mutex
 	state
@@ -93,7 +94,9 @@ func (s *service) live() {
 		if time.Since(began) > steady && s.failures == 0 {
 			s.delays.Reset()
 		}
-		if s.note(err) {
+		retry := s.note(err)
+		s.yieldLease() // only now, so that the next holder finds a bad message's pause stored
+		if retry {
 			select {
 			case <-time.After(s.delays.NextBackOff()):
 			case <-ctx.Done():
@@ -249,15 +252,11 @@ func (s *service) tidy(what string, call func(context.Context) error) {
 func (s *service) cleanUp() {
 	why := context.Cause(s.ctx)
 	s.idle.closeAll(s)
-	if source, err := s.source(); err == nil && errors.Is(why, removed) && source.Topic && !source.Durable {
-		s.tidy("ending the subscription", s.unsubscribe)
-	}
+	s.yieldLease()
 	switch {
 	case errors.Is(why, removed):
 		s.leave(topic.Removed)
-		s.tidy("forgetting the pause", func(ctx context.Context) error {
-			return cmp.Or(controls.remove(ctx, s.set.node.State(), s.config.Name), faults.remove(ctx, s.set.node.State(), s.config.Name))
-		})
+		s.forget()
 		s.set.latency.DeleteLabelValues(s.config.Name)
 	case !errors.Is(why, replaced):
 		s.leave(topic.HostStopped)

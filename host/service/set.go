@@ -3,6 +3,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +104,14 @@ func (s *Set) Start(ctx context.Context, plugins *plugin.Registry, c *config.Con
 	if err != nil {
 		return err
 	}
-	if err := s.Apply(ctx, c); err != nil {
+	var refused error
+	err = s.node.Insist(ctx, func() error {
+		if refused = s.Apply(ctx, c); errors.Is(refused, ErrUnavailable) {
+			return refused
+		}
+		return nil
+	})
+	if err := cmp.Or(err, refused); err != nil {
 		return err
 	}
 	s.watching.Go(func() { s.follow(changes) })
