@@ -29,7 +29,7 @@ export SLUICE_MOSQUITTO
 # Property tests draw the same cases each time; RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build test chaos soak lint generate demo bench dist install clean help
+.PHONY: build test chaos soak lint generate demo cluster bench dist install clean help
 
 build: ## Build sluice and the standard plugins into bin/
 	$(GO_BUILD) -o bin/ $(PACKAGES)
@@ -60,6 +60,11 @@ generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Rewrite the protocol'
 demo: build ## Run a broker, a sample stream and Sluice, and show topics updating
 	$(GO_BUILD) -o bin/demo-feed ./examples/demo
 	@$(BROKER) examples/demo/run.sh
+
+cluster: build ## Run a broker, a sample stream, three NATS servers and two hosts
+	$(GO_BUILD) -o bin/demo-feed ./examples/demo
+	go build -o bin/nats-server github.com/nats-io/nats-server/v2
+	@$(BROKER) examples/cluster/run.sh
 
 bench: build $(filter examples/%,$(NODE_MODULES)) ## Run the benchmarks; BENCH="-help" lists the options, BENTO=FILE adds Bento
 	$(GO_BUILD) -o bin/ ./cmd/sluice-bench
