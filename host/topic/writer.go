@@ -49,7 +49,7 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 			return nil, err
 		}
 	}
-	s.moveIn(service, true)
+	s.moveIn(service)
 	return w, nil
 }
 
