@@ -16,6 +16,8 @@ import (
 type fault struct {
 	name string
 	do   func(r *rig, h *rigHost, lasting time.Duration)
+	// tidy, if set, runs once the lanes flow again.
+	tidy func(r *rig, h *rigHost)
 	// strands says that the broker may be left with a consumer that holds messages and will never settle them. Until
 	// it notices, it gives that consumer's successor the messages behind them.
 	strands bool
@@ -79,7 +81,7 @@ var fillEmbeddedStore = fault{name: "fill store", do: func(r *rig, h *rigHost, l
 
 func (r *rig) awaitFullStore() {
 	r.await("the store is full", func() bool {
-		return r.anyService(func(s status) bool { return strings.Contains(s.Error, "resource") || strings.Contains(s.Error, "full") })
+		return r.anyService(func(s status) bool { return strings.Contains(s.Error, "no room left") })
 	})
 }
 
@@ -148,11 +150,14 @@ func (r *rig) inflict(f fault) time.Duration {
 	ended := time.Now()
 	r.awaitFlow()
 	recovery := time.Since(ended)
-	var reached []int64
+	if f.tidy != nil {
+		f.tidy(r, r.hosts[index])
+	}
+	var reached []int // the newest number of each lane, to match a breach with its fault
 	for _, l := range r.lanes {
 		var value struct{ N int }
 		r.check(json.Unmarshal(before[l.name].Value, &value))
-		if reached = append(reached, int64(value.N)); f.strands {
+		if reached = append(reached, value.N); f.strands && !l.singleActive {
 			l.stranded = append(l.stranded, span{value.N - documentsPerEnvelope, int(l.sent.Load())})
 		}
 	}

@@ -14,11 +14,13 @@ import (
 
 // lane is one service, and the numbered messages that are sent to it. Each has a topic of its name.
 type lane struct {
-	name, kind  string
-	queueType   string // empty for a subscription
-	percent     int    // of all messages
-	ordered     bool
-	application obj
+	name, kind string
+	queueType  string // empty for a subscription
+	percent    int    // of all messages
+	ordered    bool
+	// singleActive has the broker serve one consumer at a time, so order holds even behind a stranded one.
+	singleActive bool
+	application  obj
 
 	queue    string       // what the service consumes
 	sent     atomic.Int64 // the broker has confirmed the numbers below this
@@ -31,8 +33,9 @@ const documentsPerEnvelope = 5
 
 func newLanes() []*lane {
 	return []*lane{
-		{name: "classic", kind: "QUEUE_LISTENER", queueType: "classic", percent: 30, ordered: true},
+		{name: "classic", kind: "QUEUE_LISTENER", queueType: "classic", percent: 25, ordered: true},
 		{name: "quorum", kind: "QUEUE_LISTENER", queueType: "quorum", percent: 15, ordered: true, application: obj{"acknowledgeMode": "CLIENT_ACKNOWLEDGE"}},
+		{name: "single-active", kind: "QUEUE_LISTENER", queueType: "classic", percent: 5, ordered: true, singleActive: true},
 		{name: "competing", kind: "QUEUE_LISTENER", queueType: "classic", percent: 20, application: obj{"consumerCount": 3, "acknowledgeMode": "DUPS_OK_ACKNOWLEDGE"}},
 		{name: "poller", kind: "QUEUE_POLLER", queueType: "classic", percent: 10, ordered: true, application: obj{"maxBatchSize": 1000, "acknowledgeMode": "CLIENT_ACKNOWLEDGE"}},
 		{name: "subscription", kind: "TOPIC_LISTENER", percent: 15, ordered: true, application: obj{"durable": true}},

@@ -24,13 +24,13 @@ var (
 	ownBroker     = flag.Bool("own-broker", false, "nothing else uses the broker, so a fault run may restart it")
 )
 
-// longOrdeal has faults that can outlast a lease and the broker's idle timeout.
+// longOrdeal has faults that can outlast a lease and the broker's idle timeout. Restarting the broker is slow,
+// so it comes half as often as the rest.
 func longOrdeal(more ...fault) ordeal {
-	kinds := slices.Concat(commonFaults, more)
+	kinds := slices.Repeat(slices.Concat(commonFaults, more), 2)
 	if *ownBroker {
 		kinds = append(kinds, fault{name: "restart broker", do: func(r *rig, _ *rigHost, _ time.Duration) {
-			brokertest.Ctl(r.t, "stop_app")
-			brokertest.Ctl(r.t, "start_app")
+			brokertest.Ctl(r.t, "eval", "ok = rabbit:stop(), ok = rabbit:start().")
 		}})
 	}
 	return ordeal{kinds: kinds, faults: *chaosFaults, messages: *chaosMessages, rate: *chaosRate, longest: 12 * time.Second}
@@ -64,6 +64,7 @@ func TestChaosClustered(t *testing.T) {
 		}
 	}
 	r.expectNone(r.endure(longOrdeal(
+		fault{name: "kill host, standby takes over", do: func(_ *rig, h *rigHost, _ time.Duration) { h.kill() }, tidy: (*rig).start},
 		fault{name: "cut NATS connection", do: part((*brokertest.Proxy).Cut)},
 		fault{name: "stall NATS connection", do: part((*brokertest.Proxy).Stall)},
 		fault{name: "kill NATS leader", do: func(r *rig, _ *rigHost, lasting time.Duration) {

@@ -46,18 +46,21 @@ type rigHost struct {
 // newRig declares the queues, and starts nothing.
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, id: brokertest.Name("chaos"), lanes: newLanes(), retained: "limit 100000000"}
-	queues := map[string]string{}
+	queues, classic := map[string]amqp091.Table{}, amqp091.Table{"x-queue-type": "classic"}
 	for _, l := range r.lanes {
 		l.queue = "sluice." + r.id + "." + l.name // as Sluice names the queue of a subscription
-		queues[l.queue], queues[l.deadLetters()], queues[l.replies()] = l.queueType, "classic", "classic"
+		queues[l.queue], queues[l.deadLetters()], queues[l.replies()] = nil, classic, classic
+		if l.queueType != "" {
+			queues[l.queue] = amqp091.Table{"x-queue-type": l.queueType, "x-single-active-consumer": l.singleActive}
+		}
 		if l.kind == "DOCUMENT_LISTEN" {
 			l.process = newEndpoint(t, nil)
 		}
 	}
 	r.onBroker(func(c *amqp091.Channel) {
-		for name, kind := range queues {
-			if kind != "" {
-				must(c.QueueDeclare(name, true, false, false, false, amqp091.Table{"x-queue-type": kind}))
+		for name, arguments := range queues {
+			if arguments != nil {
+				must(c.QueueDeclare(name, true, false, false, false, arguments))
 			}
 		}
 	})
@@ -171,11 +174,12 @@ func (h *rigHost) statuses() []status {
 	return answer.Services
 }
 
-// newest gives the current value of each lane's topic, as the first host sees it.
+// newest gives the current value of each lane's topic, as a host that is up sees it.
 func (r *rig) newest() map[string]event {
 	var page struct{ Topics []event }
+	h := r.hosts[slices.IndexFunc(r.hosts, (*rigHost).running)]
 	r.await("the topics can be read", func() bool {
-		code, text := r.hosts[0].call("GET", "/api/v1/topics?selector=%3F.*", nil)
+		code, text := h.call("GET", "/api/v1/topics?selector=%3F.*", nil)
 		return code == 200 && json.Unmarshal(text, &page) == nil
 	})
 	events := map[string]event{}
