@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"time"
@@ -70,6 +71,10 @@ func Run(ctx context.Context, o Options) error {
 // run starts each part after those it needs. The deferred calls stop them in reverse: services drain while their
 // plugins and the store are still there, and subscribers get the last updates before the API closes.
 func run(ctx context.Context, o Options, c *config.Config, settings config.Host, secrets *secret.Set, log hclog.Logger) error {
+	// A busy host keeps little and allocates much, so the collector would run every few batches. Pages that are never
+	// touched cost no memory, and count as heap.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
+
 	limits, nats := settings.Limits, settings.NATS
 	nats.ID, nats.DataDir, nats.MaxPayload = c.ID, settings.DataDir, int(limits.MessageBytes)
 	node, err := cluster.Join(ctx, nats, log.Named("cluster"))

@@ -3,6 +3,7 @@ package sdk
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,8 @@ const (
 	answerAfter = time.Second
 	answerBytes = 32 << 20
 )
+
+var seed = maphash.MakeSeed()
 
 // batch is one Convert or Write call.
 type batch struct {
@@ -35,17 +38,26 @@ func (s *server) newBatch(ctx context.Context, request *pb.BatchRequest) *batch 
 	return b
 }
 
-func (b *batch) message(i int) *Message {
-	m := fromWire(b.request.Messages[i])
-	if m.metadata == nil {
-		m.fetch = func() *pb.Metadata {
-			if response, _ := b.metadata(); i < len(response.GetMetadata()) {
-				return response.Metadata[i]
-			}
-			return nil
-		}
+// place is a message's position in its batch.
+type place struct {
+	batch *batch
+	index int
+}
+
+func (p place) fetch() *pb.Metadata {
+	if response, _ := p.batch.metadata(); p.index < len(response.GetMetadata()) {
+		return response.Metadata[p.index]
 	}
-	return m
+	return nil
+}
+
+func (b *batch) messages() []Message {
+	messages := make([]Message, len(b.request.Messages))
+	for i, w := range b.request.Messages {
+		messages[i] = received(w)
+		messages[i].place = place{b, i}
+	}
+	return messages
 }
 
 // respond fails the whole call if a component went on without metadata that it had asked for.
@@ -62,15 +74,21 @@ func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.Bat
 		return nil, err
 	}
 	b, size := s.newBatch(ctx, request), 0
-	outcomes := make([]*pb.Outcome, 0, len(request.Messages))
-	for i := range request.Messages {
-		outcome := &pb.Outcome{}
-		if err := convert(ctx, chain, b.message(i), outcome); err != nil {
-			outcome = &pb.Outcome{Failure: toFailure(err)}
+	messages, slab := b.messages(), make([]pb.Outcome, len(request.Messages))
+	outcomes := make([]*pb.Outcome, 0, len(messages))
+	for i := range messages {
+		outcome, body := &slab[i], messages[i].Body
+		before := maphash.Bytes(seed, body)
+		if err := convert(ctx, chain, &messages[i], outcome); err != nil {
+			outcome.Messages, outcome.Failure = nil, toFailure(err)
 		}
 		outcomes = append(outcomes, outcome)
 		for _, m := range outcome.Messages {
 			size += len(m.Body)
+			// The hash tells whether the author has changed the bytes in place.
+			if len(m.Body) == len(body) && maphash.Bytes(seed, m.Body) == before {
+				m.Body, m.SameBody = nil, true
+			}
 		}
 		if outcome.Failure.GetPassing() || size > answerBytes || time.Until(b.due) < 0 {
 			break
@@ -91,8 +109,8 @@ func convert(ctx context.Context, chain []*instance, m *Message, outcome *pb.Out
 		parts := m.parts
 		m.replaced, m.parts = false, nil
 		for _, part := range parts {
-			if part.metadata == nil && part.fetch == nil {
-				part.metadata, part.fetch = m.metadata, m.fetch
+			if part.metadata == nil && part.batch == nil {
+				part.metadata, part.place = m.metadata, m.place
 				if m.changed {
 					part.own()
 				}
@@ -116,8 +134,9 @@ func (s *server) Write(ctx context.Context, request *pb.BatchRequest) (*pb.Batch
 	ctx = context.WithValue(ctx, linkKey{}, sink.host)
 	var started []*Message
 	var refused error
-	for i := range request.Messages {
-		m := b.message(i)
+	messages := b.messages()
+	for i := range messages {
+		m := &messages[i]
 		if refused = sink.call(ctx, m); refused != nil {
 			break
 		}

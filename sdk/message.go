@@ -31,8 +31,8 @@ type Message struct {
 	Topic string
 
 	metadata *pb.Metadata
-	fetch    func() *pb.Metadata // gets metadata that the host left out
-	changed  bool                // metadata is this message's own copy, and has to go back
+	place         // where to get metadata that the host left out
+	changed  bool // metadata is this message's own copy, and has to go back
 
 	replaced bool
 	parts    []*Message
@@ -80,7 +80,7 @@ func (m *Message) SetKey(key string) { set(&m.own().Headers, MessageKey, key) }
 
 // With makes a new message that has m's type, topic and metadata, and the given body.
 func (m *Message) With(body []byte) *Message {
-	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, metadata: m.metadata, fetch: m.fetch}
+	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, metadata: m.metadata, place: m.place}
 	if m.changed {
 		part.own()
 	}
@@ -101,8 +101,8 @@ func (m *Message) SetResult(result *Message) { m.result = result }
 func (m *Message) Confirm(wait func(context.Context) error) { m.confirm = wait }
 
 func (m *Message) read() *pb.Metadata {
-	if m.metadata == nil && m.fetch != nil {
-		m.metadata = m.fetch()
+	if m.metadata == nil && m.batch != nil {
+		m.metadata = m.place.fetch()
 	}
 	return m.metadata
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"syscall"
@@ -39,21 +40,20 @@ func serve(components []*Component) error {
 	if os.Getenv(pb.CookieKey) != pb.CookieValue {
 		return describe(NewServer(nil, components...))
 	}
-	host, err := grpc.NewClient("unix://"+os.Getenv(pb.HostSocketEnv),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(pb.WindowBytes), grpc.WithStaticConnWindowSize(pb.WindowBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxCallBytes)))
+	host, err := grpc.NewClient("unix://"+os.Getenv(pb.HostSocketEnv), append(pb.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err != nil {
 		return err
 	}
 	go exitWithParent()
+	// A plugin keeps so little that the collector would run every few batches. Pages that are never touched cost no
+	// memory, and count as heap.
+	defer runtime.KeepAlive(make([]byte, 8<<20))
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: plugin.HandshakeConfig{ProtocolVersion: pb.ProtocolVersion, MagicCookieKey: pb.CookieKey, MagicCookieValue: pb.CookieValue},
 		Plugins:         plugin.PluginSet{"sluice": registration{server: NewServer(host, components...)}},
 		Logger:          hclog.NewNullLogger(),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(pb.MaxCallBytes),
-				grpc.StaticStreamWindowSize(pb.WindowBytes), grpc.StaticConnWindowSize(pb.WindowBytes))...)
+			return grpc.NewServer(append(options, pb.ServerOptions()...)...)
 		},
 	})
 	return host.Close()

@@ -13,7 +13,11 @@ func fromWire(w *pb.Message) *Message {
 	if w == nil {
 		return nil
 	}
-	return &Message{Body: w.Body, Type: w.Type, ContentType: w.ContentType, Topic: w.Topic, metadata: w.Metadata}
+	return new(received(w))
+}
+
+func received(w *pb.Message) Message {
+	return Message{Body: w.Body, Type: w.Type, ContentType: w.ContentType, Topic: w.Topic, metadata: w.Metadata}
 }
 
 // answer leaves out metadata that the host already has.

@@ -13,7 +13,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	goplugin "github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -26,8 +25,6 @@ const (
 	stopTimeout = 3 * time.Second
 	// shutdownGrace is the wait between go-plugin's shutdown call, which only Go plugins know, and SIGTERM.
 	shutdownGrace = 50 * time.Millisecond
-	// ioBufferBytes lets a typical batch cross in one system call.
-	ioBufferBytes = 256 << 10
 )
 
 var (
@@ -65,14 +62,10 @@ func (p *process) live(ctx context.Context, started chan<- error) {
 			p.child.env, socketDir = slices.Concat(p.binary.registry.env, handshake.Env), dir
 			return p.child, nil
 		},
-		Logger:     hclog.NewNullLogger(),
-		SyncStdout: &lines{each: p.child.output.line},
-		SyncStderr: &lines{each: p.child.output.line},
-		GRPCDialOptions: []grpc.DialOption{
-			grpc.WithStaticStreamWindowSize(pb.WindowBytes), grpc.WithStaticConnWindowSize(pb.WindowBytes),
-			grpc.WithReadBufferSize(ioBufferBytes), grpc.WithWriteBufferSize(ioBufferBytes),
-			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxCallBytes)),
-		},
+		Logger:          hclog.NewNullLogger(),
+		SyncStdout:      &lines{each: p.child.output.line},
+		SyncStderr:      &lines{each: p.child.output.line},
+		GRPCDialOptions: pb.DialOptions(),
 	})
 	defer func() { _ = os.RemoveAll(socketDir) }() // else it goes with the directory above
 

@@ -97,8 +97,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		return nil, err
 	}
 	r.env = environment(o, listener.Addr().String())
-	r.server = grpc.NewServer(grpc.MaxRecvMsgSize(pb.MaxCallBytes),
-		grpc.StaticStreamWindowSize(pb.WindowBytes), grpc.StaticConnWindowSize(pb.WindowBytes))
+	r.server = grpc.NewServer(pb.ServerOptions()...)
 	pb.RegisterBatchesServer(r.server, &r.batches)
 	if o.Host != nil {
 		pb.RegisterHostServer(r.server, o.Host)

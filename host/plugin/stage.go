@@ -148,6 +148,7 @@ func (s *Stage) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", s.Name(), n, len(b.Messages))
 	}
 	s.streak.Store(nil)
+	response.RestoreBodies(request)
 	for _, outcome := range response.Outcomes {
 		s.vet(outcome, produces)
 	}

@@ -8,8 +8,13 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
+
+// lenient takes all that RFC 8259 allows: repeated names, and lone surrogates in escapes.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
 // checkValue makes sure that a value can be shown to subscribers as its type.
 func (l Limits) checkValue(t pb.Type, value []byte) error {
@@ -26,7 +31,7 @@ func (l Limits) checkValue(t pb.Type, value []byte) error {
 		if deeperThan(value, l.Depth) {
 			return fmt.Errorf("the JSON value is nested deeper than the limit of %d", l.Depth)
 		}
-		valid = utf8.Valid(value) && json.Valid(value)
+		valid = jsontext.Value(value).IsValid(lenient...) && utf8.Valid(value)
 	case pb.Type_TYPE_INT64:
 		_, err := strconv.ParseInt(string(value), 10, 64)
 		valid = err == nil && json.Valid(value)

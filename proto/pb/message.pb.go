@@ -99,7 +99,9 @@ type Message struct {
 	Topic string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
 	// In a request: absent only if the component declared fetches_metadata.
 	// In an answer: absent means unchanged; present replaces all of it.
-	Metadata      *Metadata `protobuf:"bytes,5,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	Metadata *Metadata `protobuf:"bytes,5,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	// Only in an answer to a batch: the body is left out, because it is that of the message in the request.
+	SameBody      bool `protobuf:"varint,6,opt,name=same_body,json=sameBody,proto3" json:"same_body,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *Message) GetMetadata() *Metadata {
 		return x.Metadata
 	}
 	return nil
+}
+
+func (x *Message) GetSameBody() bool {
+	if x != nil {
+		return x.SameBody
+	}
+	return false
 }
 
 type Metadata struct {
@@ -692,13 +701,14 @@ var File_message_proto protoreflect.FileDescriptor
 
 const file_message_proto_rawDesc = "" +
 	"\n" +
-	"\rmessage.proto\x12\tsluice.v1\"\xac\x01\n" +
+	"\rmessage.proto\x12\tsluice.v1\"\xc9\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12#\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x0f.sluice.v1.TypeR\x04type\x12!\n" +
 	"\fcontent_type\x18\x03 \x01(\tR\vcontentType\x12\x14\n" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12/\n" +
-	"\bmetadata\x18\x05 \x01(\v2\x13.sluice.v1.MetadataR\bmetadata\"\xca\x04\n" +
+	"\bmetadata\x18\x05 \x01(\v2\x13.sluice.v1.MetadataR\bmetadata\x12\x1b\n" +
+	"\tsame_body\x18\x06 \x01(\bR\bsameBody\"\xca\x04\n" +
 	"\bMetadata\x12C\n" +
 	"\n" +
 	"properties\x18\x01 \x03(\v2#.sluice.v1.Metadata.PropertiesEntryR\n" +

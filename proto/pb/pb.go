@@ -1,10 +1,7 @@
 // Package pb is the plugin protocol in Go: the code generated from proto/, and the few facts that both ends share.
 package pb
 
-import (
-	"math"
-	"strings"
-)
+import "strings"
 
 // The go-plugin handshake.
 const (
@@ -15,12 +12,6 @@ const (
 
 // HostSocketEnv names the variable that tells a plugin where the host's services are.
 const HostSocketEnv = "SLUICE_HOST_SOCKET"
-
-// MaxCallBytes lifts gRPC's own size limit in both directions. The host's limits are the ones that count.
-const MaxCallBytes = math.MaxInt32
-
-// WindowBytes is the gRPC flow-control window. A fixed one spares every call the pings that would tune it.
-const WindowBytes = 16 << 20
 
 // MessageKey is the header that stays the same on every attempt at a message.
 const MessageKey = "messageKey"

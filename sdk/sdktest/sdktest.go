@@ -152,6 +152,7 @@ func (in *Instance) batch(messages []Message) ([]Outcome, error) {
 		if err != nil {
 			return nil, err
 		}
+		response.RestoreBodies(request)
 		for i, answer := range response.Outcomes {
 			outcome := Outcome{Err: fromFailure(answer.Failure)}
 			for _, w := range answer.Messages {

@@ -1,0 +1,47 @@
+package pb
+
+import (
+	"math"
+
+	"google.golang.org/grpc"
+)
+
+const (
+	// maxCallBytes lifts gRPC's own size limit. The host's limits are the ones that count.
+	maxCallBytes = math.MaxInt32
+	// windowBytes is fixed, which spares every call the pings that would tune it.
+	windowBytes = 16 << 20
+	// bufferBytes lets a typical batch cross in one system call.
+	bufferBytes = 256 << 10
+	// workers keep their grown stacks from call to call. Calls beyond them get goroutines of their own.
+	workers = 16
+)
+
+// DialOptions are for a client of the protocol, on either side.
+func DialOptions() []grpc.DialOption {
+	return []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
+		grpc.WithReadBufferSize(bufferBytes), grpc.WithWriteBufferSize(bufferBytes),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxCallBytes)),
+	}
+}
+
+// ServerOptions are for a server of the protocol, on either side.
+func ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes),
+		grpc.ReadBufferSize(bufferBytes), grpc.WriteBufferSize(bufferBytes),
+		grpc.MaxRecvMsgSize(maxCallBytes), grpc.NumStreamWorkers(workers),
+	}
+}
+
+// RestoreBodies gives each answer that says same_body the body of its message in the request.
+func (x *BatchResponse) RestoreBodies(request *BatchRequest) {
+	for i, outcome := range x.Outcomes[:min(len(x.Outcomes), len(request.Messages))] {
+		for _, m := range outcome.Messages {
+			if m.SameBody {
+				m.Body, m.SameBody = request.Messages[i].Body, false
+			}
+		}
+	}
+}
