@@ -1,7 +1,6 @@
 package scaffold
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +23,7 @@ func goFlags() string {
 func run(t *testing.T, dir string, env []string, command ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), goFlags(), "GOWORK=off"), env...)
+	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), goFlags(), "GOWORK=off", "GORACE=atexit_sleep_ms=0"), env...)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", strings.Join(command, " "), err, output)
@@ -32,37 +31,23 @@ func run(t *testing.T, dir string, env []string, command ...string) string {
 	return string(output)
 }
 
-func TestProjectWithItsOwnSDKBuildsAndPasses(t *testing.T) {
+// Linking is what takes the time, so building a project and running it is left to host/e2e.
+func TestEachProjectPassesItsTest(t *testing.T) {
 	t.Parallel()
-	dir := filepath.Join(t.TempDir(), "my shout")
-	if err := New(pb.Kind_KIND_CONVERTER, dir, ""); err != nil {
-		t.Fatal(err)
-	}
-	run(t, dir, nil, "go", "test", "./...")
-	run(t, dir, nil, "go", "build", "-ldflags=-w")
-	if described := run(t, dir, nil, "./sluice-plugin-my-shout"); !strings.Contains(described, `"my-shout"`) {
-		t.Errorf("it describes itself as %s", described)
-	}
-	// Resolving every import is the part of a cross-build that the project's files can get wrong.
-	run(t, dir, []string{"GOOS=darwin", "GOARCH=arm64", "GOFLAGS=-mod=readonly"}, "go", "list", "-deps", ".")
-}
-
-func TestProjectsOnACheckoutPass(t *testing.T) {
-	t.Parallel()
-	for _, kind := range []pb.Kind{pb.Kind_KIND_SINK, pb.Kind_KIND_SERVICE} {
-		dir := filepath.Join(t.TempDir(), "sluice-plugin-mine")
-		if err := New(kind, dir, "../.."); err != nil {
-			t.Fatal(err)
-		}
-		run(t, dir, nil, "go", "test")
-		if kind != pb.Kind_KIND_SINK {
-			continue
-		}
-		run(t, dir, nil, "go", "build", "-ldflags=-w")
-		built, err := os.ReadFile(filepath.Join(dir, "sluice-plugin-mine"))
-		if err != nil || bytes.Contains(built, []byte("// Package sdk is")) || bytes.Contains(built, []byte("// Package pb is")) {
-			t.Errorf("the plugin is missing (%v), or carries the SDK's source", err)
-		}
+	for kind, checkout := range map[pb.Kind]string{pb.Kind_KIND_CONVERTER: "", pb.Kind_KIND_SINK: "../..", pb.Kind_KIND_SERVICE: "../.."} {
+		t.Run(kind.Name(), func(t *testing.T) {
+			t.Parallel()
+			dir := filepath.Join(t.TempDir(), "sluice-plugin-my own")
+			if err := New(kind, dir, checkout); err != nil {
+				t.Fatal(err)
+			}
+			run(t, dir, nil, "go", "test", "./...")
+			// Resolving every import is the part of a cross-build that the project's files can get wrong.
+			packages := run(t, dir, []string{"GOOS=darwin", "GOARCH=arm64", "GOFLAGS=-mod=readonly"}, "go", "list", "-deps", ".")
+			if !strings.HasSuffix(packages, "\nsluice-plugin-my-own\n") {
+				t.Errorf("the project is not named after its directory:\n%s", packages)
+			}
+		})
 	}
 }
 
