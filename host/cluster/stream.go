@@ -73,6 +73,10 @@ func (n *Node) ensureStream(ctx context.Context, c jetstream.StreamConfig) (jets
 		if !n.OwnsStore() {
 			c.Replicas = n.config.Replicas
 		}
+		if c.Replicas > 1 {
+			// Once most servers of a stream in memory have restarted, it elects no leader until all of them are back.
+			c.Storage = jetstream.FileStorage
+		}
 		if stream, err = n.js.CreateStream(ctx, c); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 			stream, err = n.js.Stream(ctx, c.Name)
 		}

@@ -31,8 +31,6 @@ type row struct {
 	sequence uint64
 }
 
-// table is on disk even for heartbeats. Once most servers of a stream in memory have restarted, it elects no leader
-// until all of them are back.
 func (n *Node) table(name string, life time.Duration) *table {
 	return &table{node: n, name: name, config: jetstream.StreamConfig{
 		Name: n.StreamName(name), Subjects: []string{n.Subject(name, "*")},

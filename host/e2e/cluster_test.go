@@ -311,7 +311,8 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 	c := startNATSCluster(t, nil)
 	f := newFleet(t, c)
 	service, queue := f.listener("s", everyEvent())
-	a := f.join(service)
+	session, sessionQueue := f.listener("session", keptFor("SESSION"))
+	a := f.join(service, session)
 	f.rabbit.Publish(queue, "1")
 	a.awaitPublished("s", 1)
 
@@ -322,7 +323,7 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 		s.kill()
 	}
 	f.rabbit.Publish(queue, "2")
-	b := newGateway(t, f.config(service))
+	b := newGateway(t, f.config(service, session))
 	b.launch()
 	b.awaitLog("waiting for NATS", 1)
 	a.awaitPaused("s", "DISCONNECTED")
@@ -335,9 +336,10 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 	down[1].start()
 	b.awaitStarted()
 	f.rabbit.Publish(queue, "3")
+	f.rabbit.Publish(sessionQueue, "back")
 	for _, g := range []*gateway{a, b} {
 		g.awaitPaused("s")
-		g.expectTopics(map[string]string{"s": "3"})
+		g.expectTopics(map[string]string{"s": "3", "session": "back"})
 		equal(t, "history without repeats", slices.Compact(g.history("s")), "1", "2", "3")
 	}
 }
