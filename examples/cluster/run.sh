@@ -9,9 +9,10 @@ servers='' hosts='' feed=''
 # The hosts drain while NATS is still there. Any of these may have been killed or frozen by hand.
 stop() {
 	trap '' INT TERM HUP
+	exec 2>/dev/null
 	for group in "$feed $hosts" "$servers"; do
-		for pid in $group; do { kill "$pid" && kill -CONT "$pid"; } 2>/dev/null || true; done
-		for pid in $group; do wait "$pid" 2>/dev/null || true; done
+		for pid in $group; do kill "$pid" && kill -CONT "$pid" || true; done
+		for pid in $group; do wait "$pid" || true; done
 	done
 	rm -rf "$data"
 }
