@@ -21,6 +21,7 @@ var (
 	chaosFaults   = flag.Int("faults", 100, "the least number of faults in each fault run")
 	chaosMessages = flag.Int("messages", 500_000, "the least number of messages in each fault run")
 	chaosRate     = flag.Int("rate", 1000, "messages a second, in a fault run or the soak")
+	chaosFlurries = flag.Bool("flurries", false, "each fault is three short ones, with no time to recover between them")
 	ownBroker     = flag.Bool("own-broker", false, "nothing else uses the broker, so a fault run may restart it")
 )
 
@@ -28,12 +29,27 @@ var (
 // so it comes half as often as the rest.
 func longOrdeal(more ...fault) ordeal {
 	kinds := slices.Repeat(slices.Concat(commonFaults, more), 2)
+	if *chaosFlurries {
+		return ordeal{kinds: []fault{flurryOf(kinds)}, faults: *chaosFaults, messages: *chaosMessages, rate: *chaosRate, longest: 400 * time.Millisecond}
+	}
 	if *ownBroker {
 		kinds = append(kinds, fault{name: "restart broker", do: func(r *rig, _ *rigHost, _ time.Duration) {
 			brokertest.Ctl(r.t, "eval", "ok = rabbit:stop(), ok = rabbit:start().")
 		}})
 	}
 	return ordeal{kinds: kinds, faults: *chaosFaults, messages: *chaosMessages, rate: *chaosRate, longest: 12 * time.Second}
+}
+
+// flurryOf hits a gateway that is still recovering. It is too short to strand a consumer, so order has to hold.
+func flurryOf(kinds []fault) fault {
+	kinds = slices.DeleteFunc(kinds, func(f fault) bool { return f.tidy != nil || f.name == fillEmbeddedStore.name })
+	return fault{name: "flurry", do: func(r *rig, h *rigHost, lasting time.Duration) {
+		for range 3 {
+			f := kinds[r.random.IntN(len(kinds))]
+			r.t.Log(f.name)
+			f.do(r, h, lasting)
+		}
+	}}
 }
 
 func TestChaosEmbedded(t *testing.T) {
