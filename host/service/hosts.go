@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 )
 
 // filedFlag is up while any host has a service in its configuration file.
@@ -32,6 +33,26 @@ func (s *service) takeLease(ctx context.Context) (err error) {
 	// The last holder may have let go for a pause that this host has yet to hear of, which ends ctx.
 	err = s.set.catchUp(ctx)
 	return cmp.Or(ctx.Err(), err)
+}
+
+// abdicate cuts a run short if it loses its lease. Its messages return to the broker without waiting for a write that
+// NATS may never answer, so that they are ahead of the rest when the next holder starts.
+func (r *run) abdicate(lost <-chan struct{}) {
+	select {
+	case <-lost:
+	case <-r.ctx.Done():
+		return
+	}
+	r.fail(errors.New("this host has lost the service's lease"))
+	r.cut()
+	r.mu.Lock()
+	sources := r.sources
+	r.mu.Unlock()
+	for _, source := range sources {
+		if !source.consumer.worthKeeping() {
+			r.service.tidy("closing a consumer", source.consumer.Close)
+		}
+	}
 }
 
 // yieldLease lets another host run the service, unless its backlog exists only on this host's connection.

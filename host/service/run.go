@@ -61,10 +61,7 @@ func (s *service) runOnce(ctx context.Context) error {
 		if err := s.takeLease(ctx); err != nil {
 			return err
 		}
-		go r.watch(s.lease.Lost(), func() error {
-			r.cut()
-			return errors.New("this host has lost the service's lease")
-		})
+		go r.abdicate(s.lease.Lost())
 	}
 	defer r.close()
 	if err := r.prepare(); err != nil {
