@@ -43,7 +43,7 @@ func (n *Node) enter(ctx context.Context) error {
 		}
 	}
 	if !n.conn.IsConnected() {
-		return nats.ErrDisconnected
+		return errDown
 	}
 	if err := checkServer(n.conn.ConnectedServerVersion(), n.conn.MaxPayload(), n.config.MaxPayload); err != nil {
 		return err

@@ -38,7 +38,6 @@ func (n *Node) pulse(ctx context.Context) {
 		settled bool
 	}
 	var seen view
-	var failing bool
 	for tick := time.Tick(beatInterval); ; {
 		select {
 		case <-ctx.Done():
@@ -48,13 +47,16 @@ func (n *Node) pulse(ctx context.Context) {
 		}
 		round, cancel := context.WithTimeout(ctx, 2*beatInterval)
 		if err := n.Refresh(round); err != nil {
-			if !failing && ctx.Err() == nil {
+			n.mu.Lock()
+			first := n.trouble == nil
+			n.trouble = err
+			n.mu.Unlock()
+			if first && ctx.Err() == nil {
 				n.log.Warn("heartbeats are failing", "error", err)
 			}
-			failing = true
 		} else if info, err := n.leaseTable.open(round); err == nil {
-			failing = false
 			n.mu.Lock()
+			n.trouble = nil
 			if now := (view{info.State.LastSeq, time.Now().After(n.settled)}); now != seen {
 				seen = now
 				n.broadcast()

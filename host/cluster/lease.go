@@ -98,8 +98,8 @@ func (n *Node) reserve(name string) (*Lease, holder, error) {
 		return nil, holder{}, errClosed
 	default:
 	}
-	if !n.OwnsStore() && !time.Now().Before(n.until) {
-		return nil, holder{}, fmt.Errorf("take the lease %q: NATS does not answer", name)
+	if err := n.sessionLocked(); err != nil {
+		return nil, holder{}, fmt.Errorf("take the lease %q: %w", name, err)
 	}
 	if n.leases[name] != nil {
 		n.leases[name].wanted = true

@@ -3,10 +3,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -65,6 +65,7 @@ type Node struct {
 	peers   []heartbeat
 	expiry  *time.Timer // ends the session unless a heartbeat renews it
 	until   time.Time   // when that is
+	trouble error       // why the last heartbeat failed, if it did
 	settled time.Time   // before this, a missing heartbeat proves nothing
 	leases  map[string]*Lease
 	orphans map[string]struct{} // leases that the table may still credit to this host
@@ -153,15 +154,20 @@ func (n *Node) Healthy(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	// A server that has lost its majority may go on answering for a while.
-	if !n.OwnsStore() && n.until.IsZero() {
-		return errors.New("NATS stores no heartbeats; most of its servers may be down")
+	return n.sessionLocked()
+}
+
+// sessionLocked reports why this host can hold no lease just now, or nil.
+func (n *Node) sessionLocked() error {
+	if n.OwnsStore() || time.Now().Before(n.until) {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("NATS stores no heartbeats: %w", cmp.Or(n.trouble, context.DeadlineExceeded))
 }
 
 func (n *Node) ping(ctx context.Context) error {
 	if !n.conn.IsConnected() {
-		return errors.New("the connection to NATS is down")
+		return errDown
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*beatInterval)
 	defer cancel()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -28,6 +29,8 @@ const (
 
 // errUnfit marks what waiting will not cure.
 var errUnfit = errors.New("this NATS server cannot serve Sluice")
+
+var errDown = errors.New("the connection to NATS is down")
 
 // Token turns any text into one token of a subject or stream name. Different texts give different tokens.
 func Token(text string) string {
@@ -98,6 +101,9 @@ func CheckFormat(info *jetstream.StreamInfo) error {
 
 // Explain adds the remedy to an error from JetStream.
 func Explain(err error) error {
+	if errors.Is(err, nats.ErrReconnectBufExceeded) { // nothing is buffered while it is down
+		return errDown
+	}
 	switch code(err) {
 	case codeAccountFull, codeServerFull, codeMemoryFull, codeDiskFull:
 		return fmt.Errorf("%w: it has no room left; raise its JetStream storage limits or free some space (%w)", errUnfit, err)

@@ -241,24 +241,25 @@ func fenceAFrozenHolder(f fleet) {
 	equal(f, "history", b.history("s"), `{"b":2}`, `{"b":1}`)
 }
 
-// The holder's write waits in the proxy, and reaches the server long after its successor's.
+// The holder's write waits in the proxy, and reaches the server long after its successor's. The message itself has to
+// be back on the broker before the successor starts, or the next would overtake it.
 func fenceACutOffHolder(f fleet) {
 	queue, proxy := f.rabbit.Queue("classic"), brokertest.NewProxy(f, f.nats.servers[0].url)
 	behindProxy := f.config(f.signing(queue, "a"))
 	behindProxy["host"] = obj{"nats": obj{"url": proxy.URL, "replicas": 3}}
 	a, b := f.joinWith(behindProxy), f.join(f.signing(queue, "b"))
 	proxy.Stall()
-	f.rabbit.Publish(queue, "1")
-	b.awaitPublished("s", 1)
+	f.rabbit.Publish(queue, "1", "2")
+	b.awaitPublished("s", 2)
 	if s := a.awaitPaused("s", "DISCONNECTED"); s.Received != 1 {
 		f.Errorf("the holder never had the message: %+v", s)
 	}
 
 	proxy.Restore()
 	a.awaitStandby("s", true)
-	f.rabbit.Publish(queue, "2")
-	a.expectTopics(map[string]string{"s": `{"b":2}`})
-	equal(f, "history", a.history("s"), `{"b":1}`, `{"b":2}`)
+	f.rabbit.Publish(queue, "3")
+	a.expectTopics(map[string]string{"s": `{"b":3}`})
+	equal(f, "history", a.history("s"), `{"b":1}`, `{"b":2}`, `{"b":3}`)
 }
 
 // A subscription that is not durable exists only on the connection of the host that made it.
@@ -342,6 +343,20 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 		g.expectTopics(map[string]string{"s": "3", "session": "back"})
 		equal(t, "history without repeats", slices.Compact(g.history("s")), "1", "2", "3")
 	}
+}
+
+func TestAFullNATSServerIsNamedInTheStatus(t *testing.T) {
+	t.Parallel()
+	server, rabbit := startNATS(t, func(s obj) { s["jetstream"].(obj)["max_file_store"] = 1 << 20 }), brokertest.NewRabbit(t)
+	queue := rabbit.Queue("classic")
+	g := start(t, obj{"host": obj{"nats": obj{"url": server.url}}, "services": []obj{
+		serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue, "diffusionTopicTemplate": "s"}, everyEvent()),
+	}})
+	rabbit.Publish(queue, slices.Repeat([]string{strings.Repeat("x", 600<<10)}, 4)...)
+	s := g.await("s", "without a lease for lack of room", func(s status) bool {
+		return strings.Contains(s.Error, "take the lease") && strings.Contains(s.Error, "no room left")
+	})
+	rabbit.AwaitCount(queue, 4-s.Published)
 }
 
 func TestAHostWaitsForItsNATSServer(t *testing.T) {
