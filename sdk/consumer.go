@@ -28,7 +28,7 @@ type PumpOptions struct {
 	Settling Settling
 	// Limit takes at most this many of the messages that are waiting now. 0 goes on until the run stops.
 	Limit uint32
-	// Timeout gives up, and returns what is unfinished to the broker. 0 never does.
+	// Timeout, with a Limit, gives up and returns what is unfinished to the broker. 0 never does.
 	Timeout time.Duration
 }
 

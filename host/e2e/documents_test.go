@@ -119,6 +119,18 @@ func TestGet(t *testing.T) {
 	rabbit.AwaitCount(queue+".dlq", 0)
 }
 
+func TestWhatIsNeverAcknowledgedOutlivesAQuorumQueuesLimit(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	queue := rabbit.Queue("quorum")
+	rabbit.Publish(queue, "a")
+	g := start(t, serviceOf(t, "get", "DOCUMENT_GET", obj{"sourceName": queue, "minimumDocuments": 1}, nil))
+	for range 15 {
+		ask[obj](g, "POST", operation("get", "release"), obj{"receipt": g.get("get", obj{}).Receipt})
+	}
+	equal(t, "the dead letter", bodies(rabbit.Take(queue+".dlq", 1)), "a")
+}
+
 func TestGetLeavesWhatDoesNotFitInMemory(t *testing.T) {
 	t.Parallel()
 	rabbit := brokertest.NewRabbit(t)

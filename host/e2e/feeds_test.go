@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/Azure/go-amqp"
@@ -81,6 +82,21 @@ func TestAPollThatRunsOutOfTimeReturnsItsMessages(t *testing.T) {
 	rabbit.AwaitCount(queue, 2)
 	if s := g.awaitPaused("s"); s.Published+s.Failed+s.InFlight != 0 {
 		t.Errorf("status: %+v", s)
+	}
+}
+
+func TestPollsThatTimeOutDoNotWearOutAQuorumQueue(t *testing.T) {
+	t.Parallel()
+	var up atomic.Bool
+	rabbit := brokertest.NewRabbit(t)
+	queue, process := rabbit.Queue("quorum"), newEndpoint(t, whenUp(&up))
+	rabbit.Publish(queue, "a")
+	g := start(t, serviceOf(t, "s", "QUEUE_POLLER", obj{"sourceName": queue},
+		obj{"pollIntervalMs": 1, "pollTimeoutMs": 500, "retryIntervalMs": 20, "sinks": process.sinks()}))
+	process.await(100)
+	up.Store(true)
+	if s := g.awaitPublished("s", 1); s.Received > 3 {
+		t.Errorf("the message was delivered %d times", s.Received)
 	}
 }
 

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -97,12 +96,7 @@ func TestASinksOutageHoldsMessagesAndRepeatsNoOtherSink(t *testing.T) {
 	t.Parallel()
 	var up atomic.Bool
 	rabbit, first := brokertest.NewRabbit(t), newEndpoint(t, nil)
-	second := newEndpoint(t, func(string) (int, string) {
-		if up.Load() {
-			return http.StatusOK, "{}"
-		}
-		return http.StatusServiceUnavailable, "{}"
-	})
+	second := newEndpoint(t, whenUp(&up))
 	queue := rabbit.Queue("quorum")
 	rabbit.Publish(queue, numbers(0, 20)...)
 	g := start(t, serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue},

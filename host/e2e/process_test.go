@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
@@ -56,6 +57,16 @@ func gate(t testing.TB) (answer func(string) (int, string), open func()) {
 		}
 		return http.StatusOK, "{}"
 	}, sync.OnceFunc(func() { close(opened) })
+}
+
+// whenUp gives an answer that is an outage while up is false.
+func whenUp(up *atomic.Bool) func(string) (int, string) {
+	return func(string) (int, string) {
+		if up.Load() {
+			return http.StatusOK, "{}"
+		}
+		return http.StatusServiceUnavailable, "{}"
+	}
 }
 
 // refusing gives an answer that fails one body.

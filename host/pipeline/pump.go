@@ -135,34 +135,6 @@ func (s *Source) starved(n int) bool {
 	return 2*n >= s.window || s.consumer.Full()
 }
 
-// Poll takes up to limit of the messages that are waiting now through the pipeline, and leaves no credit behind.
-func (s *Source) Poll(ctx context.Context, limit int, settling pb.Settling) (err error) {
-	safe := &safeJobs{source: s, settling: settling}
-	defer safe.flushInto(&err)
-	for limit > 0 && s.pipeline.Stopping.Err() == nil {
-		asked, err := s.ask(limit)
-		if err != nil {
-			return err
-		}
-		if err := s.consumer.Drain(ctx); err != nil {
-			return err
-		}
-		got, full := s.consumer.Arrived(), s.consumer.Full()
-		if err := s.convertArrived(ctx, func(jobs []*Job) error { return safe.finish(ctx, jobs) }); err != nil {
-			return err
-		}
-		if full {
-			if err := safe.flush(); err != nil {
-				return err
-			}
-		} else if got < asked {
-			break
-		}
-		limit -= got
-	}
-	return nil
-}
-
 // safeJobs are jobs that the broker has still to be told about.
 type safeJobs struct {
 	source   *Source

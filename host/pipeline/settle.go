@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// lastSafeAttempt is when a bad message stops being returned to a quorum queue, which by default drops it after 21.
+// lastSafeAttempt is when a message stops being returned to a quorum queue, which by default drops it after 21.
 const lastSafeAttempt = 15
 
 // Halt is the error of a bad message that pauses its service and stays on the broker.
@@ -29,6 +29,24 @@ func (h *Halt) Error() string { return h.Reason }
 func (s *Source) Settle(ctx context.Context, jobs []*Job) error {
 	safe, err := s.conclude(ctx, jobs)
 	return cmp.Or(err, s.accept(safe))
+}
+
+// Release returns jobs to the broker. One that has been returned so often that its queue may soon drop it is
+// dead-lettered instead.
+func (s *Source) Release(ctx context.Context, jobs []*Job) error {
+	var worn []*Job
+	for _, j := range jobs {
+		if n := j.countedAttempts(); n >= lastSafeAttempt {
+			j.blame(fmt.Sprintf("it was taken %d times and never acknowledged, and its queue may soon drop it", n))
+			j.fate, worn = deadLettered, append(worn, j)
+		}
+	}
+	if err := s.Settle(ctx, worn); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.consumer.Release(s.take(jobs)...)
 }
 
 // conclude applies the error policy to finished jobs, and gives those that are now safe to accept. At a Halt, these
@@ -68,14 +86,24 @@ func (s *Source) conclude(ctx context.Context, jobs []*Job) ([]*Job, error) {
 
 func (p *Pipeline) fateOf(j *Job) fate {
 	switch {
+	case j.fate != undecided:
+		return j.fate
 	case p.Policy == pb.ErrorPolicy_ERROR_POLICY_DISCARD:
 		return discarded
 	case p.Policy == pb.ErrorPolicy_ERROR_POLICY_DEAD_LETTER,
-		j.origin.Annotation("x-delivery-count") != nil && j.origin.Attempts() >= lastSafeAttempt,
+		j.countedAttempts() >= lastSafeAttempt,
 		p.MoveAside(j.fingerprint()):
 		return deadLettered
 	}
 	return undecided
+}
+
+// countedAttempts is how often a quorum queue has delivered the message, and 0 for any other queue.
+func (j *Job) countedAttempts() int {
+	if j.origin.Annotation("x-delivery-count") == nil {
+		return 0
+	}
+	return j.origin.Attempts()
 }
 
 // name is how an operator is told which message is meant.
@@ -83,7 +111,7 @@ func (j *Job) name() string {
 	if id := j.origin.Field("messageId").Format(); id != "" {
 		return fmt.Sprintf("message %.100q", id)
 	}
-	return "a message"
+	return fmt.Sprintf("a message of %d bytes without an id", len(j.input.GetBody()))
 }
 
 // fingerprint leaves out the headers, which a redelivery changes.

@@ -143,13 +143,6 @@ func (s *Source) adjust(jobs []*Job) {
 	}
 }
 
-// Release returns jobs to the broker.
-func (s *Source) Release(jobs []*Job) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.consumer.Release(s.take(jobs)...)
-}
-
 // Rest withdraws the credit and returns every unsettled message to the broker. The consumer stays open.
 func (s *Source) Rest(ctx context.Context) error {
 	if err := cmp.Or(s.flow(false), s.consumer.Stop(ctx)); err != nil {

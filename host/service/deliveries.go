@@ -35,7 +35,7 @@ func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.F
 			return nil, err
 		}
 		if caller.Err() != nil {
-			return &pb.FetchResponse{}, source.Release(jobs)
+			return &pb.FetchResponse{}, source.Release(r.ctx, jobs)
 		}
 		response := &pb.FetchResponse{Full: source.Full()}
 		for _, j := range jobs {
@@ -131,12 +131,12 @@ func (h steering) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empt
 			owners[i].add(j)
 			settled = append(settled, failed[i].Id)
 		}
-		for source, jobs := range r.letGo(request.Release) {
-			if err := source.Release(jobs); err != nil {
+		for source, jobs := range r.letGo(request.Release, func(h *held) []*pipeline.Job { return []*pipeline.Job{h.whole} }) {
+			if err := source.Release(r.ctx, jobs); err != nil {
 				return nil, err
 			}
 		}
-		for source, jobs := range r.letGo(settled) {
+		for source, jobs := range r.letGo(settled, (*held).outcome) {
 			if err := source.Settle(r.ctx, jobs); err != nil {
 				return nil, err
 			}
@@ -161,8 +161,16 @@ func (h *held) add(j *pipeline.Job) {
 	h.keys[j.Key()], h.parts = len(h.parts), append(h.parts, j)
 }
 
+// outcome gives the jobs that stand for the delivery when it is settled.
+func (h *held) outcome() []*pipeline.Job {
+	if len(h.parts) == 0 || h.whole.Failure() != nil {
+		return []*pipeline.Job{h.whole}
+	}
+	return h.parts
+}
+
 // letGo forgets deliveries, and gives their jobs by source in the order of arrival.
-func (r *run) letGo(ids []uint64) map[*source][]*pipeline.Job {
+func (r *run) letGo(ids []uint64, jobsOf func(*held) []*pipeline.Job) map[*source][]*pipeline.Job {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	jobs := map[*source][]*pipeline.Job{}
@@ -172,10 +180,7 @@ func (r *run) letGo(ids []uint64) map[*source][]*pipeline.Job {
 			continue // named once for each of its parts
 		}
 		delete(r.held, id)
-		if len(h.parts) == 0 || h.whole.Failure() != nil {
-			h.parts = []*pipeline.Job{h.whole}
-		}
-		jobs[h.source] = append(jobs[h.source], h.parts...)
+		jobs[h.source] = append(jobs[h.source], jobsOf(h)...)
 	}
 	return jobs
 }

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -91,22 +90,10 @@ func (h steering) Pump(_ context.Context, request *pb.PumpRequest) (*pb.Empty, e
 		if err != nil {
 			return nil, err
 		}
-		ctx := r.ctx
-		if request.TimeoutMs > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Duration(request.TimeoutMs)*time.Millisecond)
-			defer cancel()
-		}
 		if request.Limit > 0 {
-			err = source.Poll(ctx, int(request.Limit), request.Settling)
+			err = source.Poll(r.ctx, int(request.Limit), request.Settling, time.Duration(request.TimeoutMs)*time.Millisecond)
 		} else {
-			err = source.Pump(ctx, request.Settling)
-		}
-		if _, halt := errors.AsType[*pipeline.Halt](err); err != nil && !halt && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			r.service.monitor.Warn("a poll ran out of time, and its unfinished messages return to the broker", "timeoutMs", request.TimeoutMs)
-			ctx, cancel := context.WithTimeout(r.ctx, tidyLimit)
-			defer cancel()
-			err = source.Rest(ctx)
+			err = source.Pump(r.ctx, request.Settling)
 		}
 		return &pb.Empty{}, err
 	})

@@ -498,7 +498,7 @@ type PumpRequest struct {
 	Settling Settling               `protobuf:"varint,3,opt,name=settling,proto3,enum=sluice.v1.Settling" json:"settling,omitempty"`
 	// Take at most this many of the messages that are waiting now, and hold none afterwards. 0 goes on until the run stops.
 	Limit uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
-	// Give up after this long, and return what is unfinished to the broker. 0 never does.
+	// With a limit: give up after this long, and return what is unfinished to the broker. 0 never does.
 	TimeoutMs     int64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
