@@ -318,8 +318,10 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 	a.awaitPublished("s", 1)
 
 	// One server is left, which can elect nobody.
-	leader := c.streamLeader("sluice_" + f.id + "_file100000")
-	down := []*natsServer{leader, c.servers[(slices.Index(c.servers, leader)+1)%3]}
+	down := []*natsServer{c.streamLeader("sluice_" + f.id + "_file100000"), c.leader()}
+	if down[1] == down[0] {
+		down[1] = c.servers[(slices.Index(c.servers, down[0])+1)%3]
+	}
 	for _, s := range down {
 		s.kill()
 	}

@@ -117,7 +117,7 @@ func (s *natsServer) kill() {
 
 // report reads a page of the server's monitoring.
 func (s *natsServer) report(path string, into any) bool {
-	code, text := do(must(http.NewRequest("GET", "http://"+s.monitor+path, nil)))
+	code, text := do(must(http.NewRequest(http.MethodGet, "http://"+s.monitor+path, nil)))
 	return code == http.StatusOK && json.Unmarshal(text, into) == nil
 }
 
