@@ -91,7 +91,11 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 
 	services := service.NewSet(node, topics, secrets, log)
 	options := pluginOptions(settings, log)
-	options.DataDir, options.Host, options.OnChange = settings.DataDir, services.Host(), services.PluginsChanged
+	pluginsChanged := make(chan struct{}, 1)
+	options.DataDir, options.Host, options.OnChange = settings.DataDir, services.Host(), func() {
+		services.PluginsChanged()
+		nudge(pluginsChanged, struct{}{})
+	}
 	plugins, err := plugin.Open(ctx, options)
 	if err != nil {
 		return err
@@ -113,7 +117,7 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 		return err
 	}
 	log.Info("started", "url", server.URL(), "services", len(c.Services))
-	reloader{path: o.ConfigFile, started: c, services: services, log: log}.follow(ctx)
+	reloader{path: o.ConfigFile, started: c, services: services, log: log, plugins: pluginsChanged}.follow(ctx)
 	log.Info("draining")
 	return nil
 }

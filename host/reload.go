@@ -19,6 +19,8 @@ type reloader struct {
 	started  *config.Config
 	services *service.Set
 	log      hclog.Logger
+	// plugins tells of a change to them, which may be what a refused file was waiting for.
+	plugins <-chan struct{}
 }
 
 // follow returns when ctx ends.
@@ -28,25 +30,33 @@ func (r reloader) follow(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() {
-		err := config.Watch(ctx, r.path, func() {
-			select {
-			case due <- syscall.SIGHUP:
-			default:
-			}
-		})
+		err := config.Watch(ctx, r.path, func() { nudge(due, os.Signal(syscall.SIGHUP)) })
 		if err != nil && ctx.Err() == nil {
 			r.log.Warn("changes to the configuration file will take a SIGHUP", "error", err)
 		}
 	})
-	for {
+	for refused := false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-due:
-			if err := r.reload(ctx); err != nil {
-				r.log.Error("the configuration file was not reloaded, and nothing has changed", "error", err)
+		case <-r.plugins:
+			if !refused {
+				continue
 			}
 		}
+		err := r.reload(ctx)
+		if refused = err != nil; refused {
+			r.log.Error("the configuration file was not reloaded, and nothing has changed", "error", err.Error())
+		}
+	}
+}
+
+// nudge sends on a channel with room for one, unless one is already waiting there.
+func nudge[T any](c chan<- T, value T) {
+	select {
+	case c <- value:
+	default:
 	}
 }
 

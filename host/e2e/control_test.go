@@ -60,6 +60,18 @@ func TestAReloadRestartsOnlyWhatChanged(t *testing.T) {
 	equal(t, "connections, consumers and messages left", []int{len(peer.Events("open")), len(peer.Events("consumer")), peer.Count("removed")}, 1, 5, 1)
 }
 
+func TestARefusedFileIsTriedAgainWhenItsPluginArrives(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	application := obj{"sourceName": rabbit.Queue("classic")}
+	g := start(t, serviceOf(t, "before", "QUEUE_LISTENER", application, nil))
+	g.configure(serviceOf(t, "after", "QUEUE_LISTENER", application, obj{"payloadConverters": chain("puppet")}))
+	g.awaitLog("was not reloaded", 1)
+	g.install("late", puppet("v1", "puppet"))
+	g.awaitLog("reloaded the", 1)
+	equal(t, "services", g.names(), "after")
+}
+
 func TestServicesComeAndGoThroughTheCLI(t *testing.T) {
 	t.Parallel()
 	rabbit := brokertest.NewRabbit(t)
@@ -176,7 +188,7 @@ func TestTapMetricsAndJSONLogs(t *testing.T) {
 	g.expectTopics(map[string]string{"secluded": "4222"})
 	g.awaitPaused("s", "APPLICATION_ERROR")
 
-	_, metrics := do(must(http.NewRequest("GET", g.url+"/metrics", nil)))
+	_, metrics := do(must(http.NewRequest(http.MethodGet, g.url+"/metrics", nil)))
 	contains(t, string(metrics), `sluice_messages_published_total{service="s"} 1`, `sluice_service_latency_seconds_count{service="s"} 2`,
 		`sluice_service_paused{reason="APPLICATION_ERROR",service="s"} 1`, `sluice_connection_up{connection="s"} 1`, "sluice_plugin_restarts_total")
 	if strings.Contains(string(metrics), "secluded") {

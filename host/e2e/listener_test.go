@@ -65,7 +65,7 @@ func TestAQueueBecomesLiveTopics(t *testing.T) {
 	contains(t, must(lines.ReadString('\n')), "prices/ACME", "9007199254740993")
 
 	for _, path := range []string{"services", "topics", "subscribe"} {
-		if code, _ := do(must(http.NewRequest("GET", g.url+"/api/v1/"+path, nil))); code != http.StatusUnauthorized {
+		if code, _ := do(must(http.NewRequest(http.MethodGet, g.url+"/api/v1/"+path, nil))); code != http.StatusUnauthorized {
 			t.Errorf("%s without the token: %d", path, code)
 		}
 	}

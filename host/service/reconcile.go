@@ -158,7 +158,7 @@ func (s *Set) connections(c *config.Config, added map[string]json.RawMessage) ma
 		if shared, faults := c.ParseShared(document); len(faults) == 0 {
 			wanted[name] = shared
 		} else {
-			s.log.Warn("a shared configuration added through the API cannot be used", "name", name, "error", faults)
+			s.log.Warn("a shared configuration added through the API cannot be used", "name", name, "error", faults.Error())
 		}
 	}
 	for _, shared := range c.Shared {

@@ -141,7 +141,7 @@ func (s *service) assemble(ctx context.Context) error {
 	}
 	assembly, err := s.set.assembler(s.set.file()).Assemble(ctx, s.config)
 	if _, faulty := errors.AsType[config.Faults](err); faulty {
-		s.log.Error("paused", "error", err)
+		s.log.Error("paused", "error", err.Error())
 		s.update(func() { s.unassembled = err })
 		return nil
 	}
