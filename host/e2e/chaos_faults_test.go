@@ -157,7 +157,9 @@ func (r *rig) inflict(f fault) time.Duration {
 	for _, l := range r.lanes {
 		var value struct{ N int }
 		r.check(json.Unmarshal(before[l.name].Value, &value))
-		if reached = append(reached, value.N); f.strands && !l.singleActive {
+		reached = append(reached, value.N)
+		// A quorum queue puts a message that returns a second time behind those that have returned once.
+		if f.strands && !l.singleActive || l.queueType == "quorum" {
 			l.stranded = append(l.stranded, span{value.N - documentsPerEnvelope, int(l.sent.Load())})
 		}
 	}
