@@ -124,9 +124,9 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 	for _, old := range before {
 		if successor := services[old.config.Name]; successor == nil {
 			s.node.SetFlag(filedFlag(old.config.Name), false)
-			old.end(removed)
+			old.end(errRemoved)
 		} else if successor != old {
-			old.end(replaced)
+			old.end(errReplaced)
 		}
 	}
 	s.retire(before, sharedBefore)

@@ -18,9 +18,9 @@ import (
 
 // Why a service ends.
 var (
-	removed  = errors.New("the service was removed")
-	replaced = errors.New("the service was changed")
-	shutDown = errors.New("the host is shutting down")
+	errRemoved  = errors.New("the service was removed")
+	errReplaced = errors.New("the service was changed")
+	errShutDown = errors.New("the host is shutting down")
 )
 
 // steady is how long a run has to last for the next failure to count as a new one.
@@ -254,11 +254,11 @@ func (s *service) cleanUp() {
 	s.idle.closeAll(s)
 	s.yieldLease()
 	switch {
-	case errors.Is(why, removed):
+	case errors.Is(why, errRemoved):
 		s.leave(topic.Removed)
 		s.forget()
 		s.set.latency.DeleteLabelValues(s.config.Name)
-	case !errors.Is(why, replaced):
+	case !errors.Is(why, errReplaced):
 		s.leave(topic.HostStopped)
 	}
 	s.disassemble()

@@ -126,7 +126,7 @@ func (s *Set) Close() {
 	s.changing.Unlock()
 	services := s.all()
 	for _, service := range services {
-		service.end(shutDown)
+		service.end(errShutDown)
 	}
 	for _, service := range services {
 		<-service.done
