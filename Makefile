@@ -9,7 +9,7 @@ VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo de
 
 COMMANDS := sluice sluice-plugin-services sluice-plugin-converters sluice-plugin-sinks
 PACKAGES := $(addprefix ./cmd/,$(COMMANDS))
-GO_BUILD  = go build -ldflags '-X main.version=$(VERSION) -X github.com/sluice-gateway/sluice/sdk.Version=$(VERSION) $(STRIP)'
+GO_BUILD  = CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION) -X github.com/sluice-gateway/sluice/sdk.Version=$(VERSION) $(STRIP)'
 BROKER   := examples/broker.sh run
 
 # Tools are kept outside go.mod, each version in a directory of its own.
@@ -75,7 +75,7 @@ dist: ## Build an archive for each of PLATFORMS, and their checksums, into dist/
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=sluice-$(VERSION)-$$os-$$arch; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -o dist/$$name/ $(PACKAGES); \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -o dist/$$name/ $(PACKAGES); \
 		cp -R README.md CHANGELOG.md docs examples/deploy dist/$$name/; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
