@@ -37,7 +37,9 @@ type Source struct {
 	window    int
 	unsettled map[*broker.Delivery]uint64 // with their order of arrival
 	arrivals  uint64
-	flowing   bool // settling tops the credit up
+	// loneTrip is how long one message took alone. A sink that is slow to answer may still take many at once.
+	loneTrip time.Duration
+	flowing  bool // settling tops the credit up
 }
 
 // Open starts to feed p from a consumer of spec, which client has made.
@@ -136,7 +138,11 @@ func (s *Source) adjust(jobs []*Job) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(jobs[len(jobs)-1].origin.Arrived) > slowTrip {
+	trip := time.Since(jobs[len(jobs)-1].origin.Arrived)
+	if s.window == 1 {
+		s.loneTrip = trip
+	}
+	if trip > max(slowTrip, 2*s.loneTrip) {
 		s.window = max(s.window/2, 1)
 	} else {
 		s.window = min(s.window+len(jobs), maxWindow)
