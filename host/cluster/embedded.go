@@ -105,6 +105,7 @@ func serverOptions(c Config, password string) (*server.Options, error) {
 		DisableJetStreamBanner: true,
 		StoreDir:               c.DataDir,
 		SyncAlways:             true,
+		JetStreamLimits:        server.JSLimitOpts{MaxBatchSize: LargestBatch},
 		JetStreamMaxStore:      c.MaxStoreBytes,
 		MaxPayload:             int32(payload),
 		MaxPending:             256 << 20,

@@ -184,3 +184,14 @@ func signal(c chan<- struct{}) {
 	default:
 	}
 }
+
+// LargestBatch is the most messages in an atomic batch of the embedded server, where each costs several syncs.
+const LargestBatch = 3000
+
+// MaxBatch is the most messages that an atomic batch may have. An external server is taken to have NATS's default.
+func (n *Node) MaxBatch() int {
+	if n.OwnsStore() {
+		return LargestBatch
+	}
+	return 1000
+}

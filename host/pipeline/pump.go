@@ -13,25 +13,18 @@ import (
 const lazyDelay = 100 * time.Millisecond
 
 // Pump takes messages through the pipeline and settles them, until the run is stopping and what has arrived is done.
-// One batch is converted while the one before it is delivered, and the next grows meanwhile.
+// The intake converts while the outlet delivers.
 func (s *Source) Pump(ctx context.Context, settling pb.Settling) error {
 	if err := s.flow(true); err != nil {
 		return err
 	}
-	converted := make(chan []*Job)
+	converted := newHandover()
 	group, groupCtx := errgroup.WithContext(ctx)
 	var intakeErr error
 	group.Go(func() error {
-		defer close(converted)
+		defer close(converted.filled)
 		// What was converted before an error is still delivered.
-		intakeErr = s.intake(groupCtx, func(jobs []*Job) error {
-			select {
-			case converted <- jobs:
-				return nil
-			case <-groupCtx.Done():
-				return groupCtx.Err()
-			}
-		})
+		intakeErr = s.intake(groupCtx, func(jobs []*Job) error { return converted.put(groupCtx, jobs) })
 		return nil
 	})
 	group.Go(func() error { return s.outlet(ctx, converted, settling) })
@@ -101,7 +94,7 @@ func (s *Source) convert(ctx context.Context, jobs []*Job, next func([]*Job) err
 	return nil
 }
 
-func (s *Source) outlet(ctx context.Context, converted <-chan []*Job, settling pb.Settling) (err error) {
+func (s *Source) outlet(ctx context.Context, converted *handover, settling pb.Settling) (err error) {
 	safe := &safeJobs{source: s, settling: settling}
 	defer safe.flushInto(&err)
 	var lazy <-chan time.Time
@@ -109,13 +102,14 @@ func (s *Source) outlet(ctx context.Context, converted <-chan []*Job, settling p
 		select {
 		case <-lazy:
 			lazy, err = nil, safe.flush()
-		case jobs, open := <-converted:
+		case _, open := <-converted.filled:
 			if !open {
 				return nil
 			}
-			if err = safe.finish(ctx, jobs); err != nil {
+			if err = safe.finish(ctx, converted.take()); err != nil {
 				return err
 			}
+			signal(converted.hungry)
 			if settling != pb.Settling_SETTLING_LAZY || s.starved(len(safe.jobs)) {
 				err = safe.flush()
 			} else if lazy == nil {

@@ -15,8 +15,11 @@ import (
 )
 
 const (
-	// maxWindow is enough messages in flight to keep the broker sending while a batch is converted and another stored.
-	maxWindow = 4 * batchCount
+	// maxWindow keeps the broker sending while a batch is converted and others are stored. RabbitMQ spends more on each
+	// message when more are unsettled.
+	maxWindow = handoverCount + batchCount
+	// windowGrowth is the credit that each success adds.
+	windowGrowth = 4
 	// slowTrip is how long a message may be in flight before the window counts as too wide. A slow sink then keeps few
 	// messages from other consumers, and a stop has little to finish.
 	slowTrip = 2 * time.Second
@@ -145,7 +148,7 @@ func (s *Source) adjust(jobs []*Job) {
 	if trip > max(slowTrip, 2*s.loneTrip) {
 		s.window = max(s.window/2, 1)
 	} else {
-		s.window = min(s.window+len(jobs), maxWindow)
+		s.window = min(s.window+windowGrowth*len(jobs), maxWindow)
 	}
 }
 

@@ -17,9 +17,8 @@ import (
 )
 
 const (
-	maxBatchMessages = 1000
-	maxBatchBytes    = 32 << 20
-	commitTimeout    = 2 * cluster.RequestTimeout
+	maxBatchBytes = 32 << 20
+	commitTimeout = 2 * cluster.RequestTimeout
 	// markerLife is how long a subscriber can be away and still be told of a removal.
 	markerLife = time.Hour
 )
@@ -88,7 +87,7 @@ func (st *stream) commitLoop() {
 			if r.taken.Swap(true) {
 				continue
 			}
-			if count, bytes = count+len(r.records), bytes+r.bytes(); count > maxBatchMessages || bytes > maxBatchBytes {
+			if count, bytes = count+len(r.records), bytes+r.bytes(); count > st.store.node.MaxBatch() || bytes > maxBatchBytes {
 				next = r
 			} else {
 				batch = append(batch, r)
@@ -151,7 +150,7 @@ func (st *stream) commit(ctx context.Context, batch []*request) error {
 }
 
 // ordinals are the positions in a batch, as header values.
-var ordinals = func() (all [maxBatchMessages]string) {
+var ordinals = func() (all [cluster.LargestBatch]string) {
 	for i := range all {
 		all[i] = strconv.Itoa(i + 1)
 	}

@@ -57,7 +57,7 @@ func (s *Store) follow() error {
 				r.value = m.Data
 				run = append(run, r)
 			}
-			if len(feed) == 0 || len(run) == maxBatchMessages {
+			if len(feed) == 0 || len(run) == s.node.MaxBatch() {
 				flush()
 			}
 		}

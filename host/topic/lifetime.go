@@ -192,7 +192,7 @@ func (s *Store) remove(ctx context.Context, scope Scope, doomed func(*entry) boo
 		return true
 	})
 	for st, records := range markers {
-		for batch := range slices.Chunk(records, maxBatchMessages) {
+		for batch := range slices.Chunk(records, s.node.MaxBatch()) {
 			if err := st.submit(ctx, &request{records: batch}); err != nil {
 				return fmt.Errorf("remove topics: %w", err)
 			}

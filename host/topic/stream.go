@@ -49,7 +49,7 @@ func (s *Store) stream(kind string) *stream {
 	if st == nil {
 		st = &stream{
 			store: s, kind: kind, name: s.node.StreamName(kind), prefix: s.node.Subject("store", kind, ""),
-			requests: make(chan *request, maxBatchMessages),
+			requests: make(chan *request, s.node.MaxBatch()),
 		}
 		s.streams[kind] = st
 		if s.life.Err() == nil {

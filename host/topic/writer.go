@@ -54,13 +54,13 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 }
 
 // recordPool spares the hot path a large allocation for each batch.
-var recordPool = sync.Pool{New: func() any { return new([maxBatchMessages]record) }}
+var recordPool = sync.Pool{New: func() any { return new([cluster.LargestBatch]record) }}
 
 // Publish stores updates in order, and returns when the first stored of them are safe. A *BadUpdate blames
 // updates[stored], and nothing after that one is stored. Any other error is an outage: the rest may or may not be
 // stored, and should be tried again. It is safe for concurrent use.
 func (w *Writer) Publish(ctx context.Context, updates []Update) (stored int, err error) {
-	buffer := recordPool.Get().(*[maxBatchMessages]record)
+	buffer := recordPool.Get().(*[cluster.LargestBatch]record)
 	defer recordPool.Put(buffer)
 	for stored < len(updates) {
 		records, bad := w.check(buffer[:0], updates[stored:])
@@ -87,7 +87,7 @@ func (w *Writer) Publish(ctx context.Context, updates []Update) (stored int, err
 // check appends as many updates as fit one batch, and stops with an error at one that is bad in itself.
 func (w *Writer) check(records []record, updates []Update) ([]record, error) {
 	limits, bytes := w.stream.store.limits, 0
-	for _, u := range updates[:min(len(updates), maxBatchMessages)] {
+	for _, u := range updates[:min(len(updates), w.stream.store.node.MaxBatch())] {
 		if bytes += len(u.Value); bytes > maxBatchBytes && len(records) > 0 {
 			break
 		}
