@@ -40,7 +40,10 @@ func Send(ctx context.Context, sharedConfig string, target *Target, messages ...
 func (l *link) send(ctx context.Context, sharedConfig string, target *Target, messages []*Message) []error {
 	request := &pb.SendRequest{Service: l.setting.GetService(), SharedConfig: sharedConfig, Target: target}
 	for _, m := range messages {
-		request.Messages = append(request.Messages, m.whole())
+		w := m.whole()
+		// The headers are most of the metadata, and never reach a broker.
+		w.Metadata = &pb.Metadata{Properties: m.Properties(), Annotations: m.Annotations(), Fields: m.Fields()}
+		request.Messages = append(request.Messages, w)
 	}
 	response, err := l.client.Send(ctx, request)
 	errs := make([]error, len(messages))

@@ -68,7 +68,7 @@ func scenarios() []scenario {
 		{name: "external-nats", load: messages(100_000), contenders: []contender{ours(toExternalNATS), peer}},
 		{name: "bodies-16k", load: load{count: 10_000, size: 16 << 10, topics: 1000}, contenders: []contender{standard, bareLoop, peer}},
 		{name: "backlog-1m", load: backlog, contenders: []contender{
-			standard, {name: "Sluice, stalled sink", run: toSink(openHTTP(10 * time.Second))},
+			standard, {name: "Sluice, stalled sink", run: toSink(andTopics(openHTTP(10 * time.Second)))},
 		}},
 
 		// Converters. Each on its own follows below.
@@ -81,7 +81,9 @@ func scenarios() []scenario {
 		}},
 
 		// Sinks.
-		{name: "sink-file", quick: true, load: messages(50_000), contenders: []contender{ours(toSink(openFile)), tunedBento.toSink(openFile)}},
+		{name: "sink-file", quick: true, load: messages(50_000), contenders: []contender{
+			ours(toSink(openFile)), tunedBento.toSink(openFile), {name: "Sluice, with topics too", run: toSink(andTopics(openFile))},
+		}},
 		{name: "sink-mqtt", load: messages(50_000), contenders: []contender{
 			ours(toSink(openMQTT), "SLUICE_MOSQUITTO"), tunedBento.toSink(openMQTT, "SLUICE_MOSQUITTO"),
 		}},

@@ -24,9 +24,20 @@ type destination struct {
 	bodies  func() ([][]byte, error)
 }
 
-// withSink adds a sink to the main benchmark's service. A listener always has topics too, which Bento is spared.
+// withSink is the main benchmark's service with a sink in place of its topics.
 func withSink(name string, parameters object) service {
-	return service{framework: object{"sinks": []object{component(name, parameters)}}}
+	return service{application: object{"publishTopics": false}, framework: object{"sinks": []object{component(name, parameters)}}}
+}
+
+// andTopics has Sluice publish its topics as well.
+func andTopics(open func(*trial) (*destination, error)) func(*trial) (*destination, error) {
+	return func(t *trial) (*destination, error) {
+		d, err := open(t)
+		if err == nil {
+			d.sluice.application = nil
+		}
+		return d, err
+	}
 }
 
 func toSink(open func(*trial) (*destination, error)) func(*trial) error {

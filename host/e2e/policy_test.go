@@ -50,10 +50,14 @@ func TestThirtyResumesOnAQuorumQueueLoseNothing(t *testing.T) {
 	queue := rabbit.Queue("quorum")
 	rabbit.Publish(queue, slices.Concat(numbers(0, 20), []string{"bad"}, numbers(20, 40), []string{"bad"}, numbers(40, 60))...)
 	g := start(t, numbersOnly(t, "s", queue, "PAUSE"))
-	for i := range 32 {
-		s := g.await("s", "paused or done", func(s status) bool { return s.State == "PAUSED" || s.Published == 60 })
-		if s.State == "ACTIVE" {
-			break
+	// The queue may put a message that has returned twice behind the others, so the good ones can be done early.
+	for i, done := 0, false; !done; i++ {
+		g.await("s", "paused or done", func(s status) bool {
+			done = rabbit.Count(queue+".dlq") == 2
+			return s.State == "PAUSED" || done
+		})
+		if i > 32 {
+			t.Fatal("the bad messages are never dead-lettered")
 		}
 		ask[status](g, "POST", "/services/s/"+[]string{"resume", "restart"}[i%2], nil)
 	}
@@ -99,7 +103,7 @@ func TestASinksOutageHoldsMessagesAndRepeatsNoOtherSink(t *testing.T) {
 	second := newEndpoint(t, whenUp(&up))
 	queue := rabbit.Queue("quorum")
 	rabbit.Publish(queue, numbers(0, 20)...)
-	g := start(t, serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue},
+	g := start(t, serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue, "publishTopics": false},
 		obj{"sinks": append(first.sinks(), second.sinks()...), "publicationRetries": 2, "retryIntervalMs": 20}))
 	contains(t, g.awaitPaused("s", "DISCONNECTED").Error, "503")
 	second.await(25) // more attempts than the queue allows deliveries
@@ -108,6 +112,7 @@ func TestASinksOutageHoldsMessagesAndRepeatsNoOtherSink(t *testing.T) {
 	if s := g.awaitPublished("s", 20); s.Received != 20 || s.Failed != 0 || s.State != "ACTIVE" {
 		t.Errorf("status: %+v", s)
 	}
+	g.expectTopics(map[string]string{})
 	equal(t, "the first sink", first.seen(), numbers(0, 20)...)
 	equal(t, "the second sink", slices.Compact(second.seen()), numbers(0, 20)...)
 }

@@ -49,7 +49,7 @@ func (p *Pipeline) record(j *Job) archive.Record {
 		r.Outcome = "SKIPPED"
 	}
 	for _, part := range j.parts {
-		if p.Template != nil && part.outputs > 0 {
+		if p.Topics != nil && part.outputs > 0 {
 			r.Topics = append(r.Topics, part.message.Topic)
 		}
 	}

@@ -65,7 +65,8 @@ func (p *Pipeline) publish(ctx context.Context, parts []*part, inOrder bool) err
 			break
 		}
 	}
-	if len(updates) == 0 {
+	if len(updates) == 0 || p.Topics == nil {
+		advance(routed)
 		return nil
 	}
 	return p.hold(ctx, func() error {

@@ -29,8 +29,8 @@ type Pipeline struct {
 	Limits  config.Limits
 
 	Chain    []*Stage
-	Template *pb.Template  // nil if the service has no topic
-	Topics   *topic.Writer // likewise
+	Template *pb.Template  // nil if the service has none
+	Topics   *topic.Writer // nil if it publishes no topic
 	Sinks    []*Stage
 
 	Policy pb.ErrorPolicy

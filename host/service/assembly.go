@@ -21,7 +21,7 @@ import (
 type Assembly struct {
 	Plan       *pb.Plan
 	Converters []*plugin.Instance
-	Template   *pb.Template // nil if the service has no topic
+	Template   *pb.Template // nil if the service has none
 
 	steerer    *plugin.Instance
 	operations []string
@@ -30,6 +30,8 @@ type Assembly struct {
 	tracker    *archive.Tracker
 	instances  []*plugin.Instance // all of the above
 }
+
+func (a *Assembly) publishes() bool { return a.Template != nil && !a.Plan.SinksOnly }
 
 // Close ends every use.
 func (a *Assembly) Close() {
@@ -70,7 +72,7 @@ func (as Assembler) Assemble(ctx context.Context, c *config.Service) (*Assembly,
 	}
 	output := a.chain(ctx, a.converters())
 	sinks := c.Sinks
-	if a.Template != nil {
+	if a.publishes() {
 		sinks = slices.Concat(c.TopicSinks, sinks)
 	}
 	for _, sink := range sinks {
@@ -168,7 +170,7 @@ func (a *assembling) checkPlan() {
 	if _, err := jms.ParseSelector(a.Plan.Source.GetSelector()); err != nil {
 		a.fault(c.Type.Place, "the message selector is invalid: "+err.Error(), "write it in the JMS selector language, such as color = 'red'")
 	}
-	if a.Template == nil && len(c.Sinks) == 0 && !a.Plan.Answers && len(a.operations) == 0 {
+	if !a.publishes() && len(c.Sinks) == 0 && !a.Plan.Answers && len(a.operations) == 0 {
 		a.fault(c.Place, "the service has no topic, sink, reply or operation, so its messages would go nowhere", "give it a topic template or a sink")
 	}
 }

@@ -112,7 +112,7 @@ func (r *run) prepare() error {
 	if a.archive != nil {
 		r.pipeline.Archive = Stages(a.archive)[0]
 	}
-	if a.Template != nil {
+	if a.publishes() {
 		r.pipeline.Topics, err = s.set.topics.Writer(r.stopping, s.config.Name, s.config.Topic, s.lease)
 	}
 	return err

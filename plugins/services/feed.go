@@ -15,6 +15,7 @@ import (
 type feedParameters struct {
 	SourceName       string `json:"sourceName" jsonschema:"required,minLength=1" jsonschema_description:"The queue, or the broker's topic."`
 	TopicTemplate    string `json:"diffusionTopicTemplate" jsonschema_description:"The topic path, with ${name} for a header, property or annotation. sourceName if empty."`
+	PublishTopics    bool   `json:"publishTopics" jsonschema:"default=true" jsonschema_description:"Turn it off for a service that only feeds its sinks. They still get the path from the template."`
 	MessageSelector  string `json:"messageSelector" jsonschema_description:"A JMS selector that messages have to match."`
 	UnmatchedQueue   string `json:"unmatchedQueue" jsonschema_description:"Where a queue's other messages are moved when the broker cannot apply the selector."`
 	NoLocal          bool   `json:"noLocal" jsonschema_description:"Hide messages that were sent through the same connection."`
@@ -50,7 +51,7 @@ func (f feed) configure(ctx context.Context, p feedParameters) (*feed, error) {
 	f.plan = &sdk.Plan{
 		Source: source, Consumers: p.ConsumerCount, Exclusive: p.ConsumerCount == 1,
 		DefaultChain: []string{"$TextMessageToStringConverter"}, OnError: sdk.Pause,
-		TopicTemplate: cmp.Or(p.TopicTemplate, p.SourceName),
+		TopicTemplate: cmp.Or(p.TopicTemplate, p.SourceName), SinksOnly: !p.PublishTopics,
 	}
 	switch p.AcknowledgeMode {
 	case "CLIENT_ACKNOWLEDGE":

@@ -592,7 +592,9 @@ type Plan struct {
 	// It sends results on by itself, so it needs no topic or sink.
 	Answers bool `protobuf:"varint,7,opt,name=answers,proto3" json:"answers,omitempty"`
 	// How many consumers share the service's memory. 0 means one.
-	Consumers     uint32 `protobuf:"varint,8,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	Consumers uint32 `protobuf:"varint,8,opt,name=consumers,proto3" json:"consumers,omitempty"`
+	// The template only gives sinks a path, and no topic is published.
+	SinksOnly     bool `protobuf:"varint,9,opt,name=sinks_only,json=sinksOnly,proto3" json:"sinks_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -681,6 +683,13 @@ func (x *Plan) GetConsumers() uint32 {
 		return x.Consumers
 	}
 	return 0
+}
+
+func (x *Plan) GetSinksOnly() bool {
+	if x != nil {
+		return x.SinksOnly
+	}
+	return false
 }
 
 type InstanceRequest struct {
@@ -1043,7 +1052,7 @@ const file_plugin_proto_rawDesc = "" +
 	"\x0fpoll_timeout_ms\x18\x03 \x01(\x03R\rpollTimeoutMs\x12*\n" +
 	"\x11dont_retain_value\x18\x04 \x01(\bR\x0fdontRetainValue\"8\n" +
 	"\x11ConfigureResponse\x12#\n" +
-	"\x04plan\x18\x01 \x01(\v2\x0f.sluice.v1.PlanR\x04plan\"\xb3\x02\n" +
+	"\x04plan\x18\x01 \x01(\v2\x0f.sluice.v1.PlanR\x04plan\"\xd2\x02\n" +
 	"\x04Plan\x12)\n" +
 	"\x06source\x18\x01 \x01(\v2\x11.sluice.v1.SourceR\x06source\x12+\n" +
 	"\atargets\x18\x02 \x03(\v2\x11.sluice.v1.TargetR\atargets\x12#\n" +
@@ -1052,7 +1061,9 @@ const file_plugin_proto_rawDesc = "" +
 	"\x0etopic_template\x18\x05 \x01(\tR\rtopicTemplate\x12\x1c\n" +
 	"\texclusive\x18\x06 \x01(\bR\texclusive\x12\x18\n" +
 	"\aanswers\x18\a \x01(\bR\aanswers\x12\x1c\n" +
-	"\tconsumers\x18\b \x01(\rR\tconsumers\"-\n" +
+	"\tconsumers\x18\b \x01(\rR\tconsumers\x12\x1d\n" +
+	"\n" +
+	"sinks_only\x18\t \x01(\bR\tsinksOnly\"-\n" +
 	"\x0fInstanceRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x04R\binstance\"r\n" +
 	"\fBatchRequest\x12\x1c\n" +
