@@ -50,6 +50,8 @@ type FetchOptions struct {
 	Wait time.Duration
 	// Bodies asks for each Delivery.Message.
 	Bodies bool
+	// OnlyMediaType limits Bodies to messages of one media type. The others cost no crossing.
+	OnlyMediaType string
 	// KeepCredit promises another Fetch at once, so the broker may go on sending up to Max.
 	KeepCredit bool
 }
@@ -58,7 +60,8 @@ type FetchOptions struct {
 // that the service's share of memory is used up until something is settled. Make one call at a time.
 func (c *Consumer) Fetch(options FetchOptions) (deliveries []*Delivery, full bool, err error) {
 	response, err := c.host.client.Fetch(context.Background(), &pb.FetchRequest{
-		Run: c.host.run, Consumer: c.id, Max: options.Max, WaitMs: options.Wait.Milliseconds(), Bodies: options.Bodies, KeepCredit: options.KeepCredit,
+		Run: c.host.run, Consumer: c.id, Max: options.Max, WaitMs: options.Wait.Milliseconds(), KeepCredit: options.KeepCredit,
+		Bodies: options.Bodies, OnlyMediaType: options.OnlyMediaType,
 	})
 	for _, d := range response.GetDeliveries() {
 		deliveries = append(deliveries, &Delivery{id: d.Id, Message: fromWire(d.Message), Err: fromFailure(d.Failure)})

@@ -97,8 +97,8 @@ type Delivery struct {
 	// Results are set by Process, if asked for.
 	Results []*Message
 
-	id   uint64
-	part bool
+	id            uint64
+	part, settled bool
 }
 
 // Part gives a delivery that stands for m, one part of d. Parts are processed and fail on their own, and a failed one
@@ -121,10 +121,12 @@ type ProcessOptions struct {
 	RetryForever bool
 	// Results asks for the last sink's answers, or the chain's output if there is no sink.
 	Results bool
+	// Settle saves a call: if all succeed they are settled at once, and Host.Settle then passes over them.
+	Settle bool
 }
 
 // Process runs deliveries through the chain, the topic and the sinks, and sets Err and Results on each. Those that
-// already have an Err are left out. It waits out outages, and settles nothing.
+// already have an Err are left out. It waits out outages.
 func (h *Host) Process(options ProcessOptions, deliveries ...*Delivery) error {
 	request := &pb.ProcessRequest{Run: h.run, RetryForever: options.RetryForever, Results: options.Results}
 	for _, delay := range options.RetryDelays {
@@ -139,12 +141,13 @@ func (h *Host) Process(options ProcessOptions, deliveries ...*Delivery) error {
 	if len(sent) == 0 {
 		return nil
 	}
+	request.Settle = options.Settle && len(sent) == len(deliveries)
 	response, err := h.client.Process(context.Background(), request)
 	if err != nil {
 		return fromStatus(err)
 	}
 	for i, outcome := range response.Outcomes {
-		sent[i].Err, sent[i].Results = fromFailure(outcome.Failure), nil
+		sent[i].Err, sent[i].Results, sent[i].settled = fromFailure(outcome.Failure), nil, response.Settled
 		for _, result := range outcome.Messages {
 			sent[i].Results = append(sent[i].Results, fromWire(result))
 		}
@@ -158,9 +161,12 @@ func (h *Host) Settle(deliveries ...*Delivery) error {
 	for _, d := range deliveries {
 		if d.Err != nil {
 			request.Failed = append(request.Failed, d.wire())
-		} else {
+		} else if !d.settled {
 			request.Accept = append(request.Accept, d.id)
 		}
+	}
+	if request.Failed == nil && request.Accept == nil {
+		return nil
 	}
 	return h.settle(request)
 }

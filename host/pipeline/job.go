@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -109,6 +110,12 @@ func (j *Job) output() []*pb.Message {
 		messages[i] = withMetadata(j.parts[i].message, j.parts[i].fullMetadata())
 	}
 	return messages
+}
+
+// MediaType is the content type of the message as it entered, without parameters.
+func (j *Job) MediaType() string {
+	mediaType, _, _ := strings.Cut(j.input.GetContentType(), ";")
+	return strings.TrimSpace(mediaType)
 }
 
 // Key is the same on every attempt at the job.

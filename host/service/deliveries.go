@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/pipeline"
@@ -40,7 +41,7 @@ func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.F
 		response := &pb.FetchResponse{Full: source.Full()}
 		for _, j := range jobs {
 			d := &pb.Delivery{Id: r.hold(&held{source: source, whole: j}), Failure: j.Failure()}
-			if request.Bodies {
+			if request.Bodies && (request.OnlyMediaType == "" || strings.EqualFold(j.MediaType(), request.OnlyMediaType)) {
 				d.Message = j.Input()
 			}
 			response.Deliveries = append(response.Deliveries, d)
@@ -93,14 +94,19 @@ func (h steering) Process(_ context.Context, request *pb.ProcessRequest) (*pb.Ou
 			}
 			response.Outcomes = append(response.Outcomes, outcome)
 		}
+		var succeeded []uint64
 		r.mu.Lock()
-		defer r.mu.Unlock()
 		for i, j := range jobs {
 			if j.Failure() == nil {
 				owners[i].add(j)
+				succeeded = append(succeeded, request.Deliveries[i].Id)
 			}
 		}
-		return response, nil
+		r.mu.Unlock()
+		if response.Settled = request.Settle && len(succeeded) == len(jobs); response.Settled {
+			err = r.settle(succeeded)
+		}
+		return response, err
 	})
 }
 
@@ -136,13 +142,17 @@ func (h steering) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empt
 				return nil, err
 			}
 		}
-		for source, jobs := range r.letGo(settled, (*held).outcome) {
-			if err := source.Settle(r.ctx, jobs); err != nil {
-				return nil, err
-			}
-		}
-		return &pb.Empty{}, nil
+		return &pb.Empty{}, r.settle(settled)
 	})
+}
+
+func (r *run) settle(ids []uint64) error {
+	for source, jobs := range r.letGo(ids, (*held).outcome) {
+		if err := source.Settle(r.ctx, jobs); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // add takes in the latest state of a part. One that has passed the pipeline and is then failed by its service is known

@@ -1,20 +1,14 @@
 package topic
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
-
-// lenient takes all that RFC 8259 allows: repeated names, and lone surrogates in escapes.
-var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
 // checkValue makes sure that a value can be shown to subscribers as its type.
 func (l Limits) checkValue(t pb.Type, value []byte) error {
@@ -28,10 +22,11 @@ func (l Limits) checkValue(t pb.Type, value []byte) error {
 	case pb.Type_TYPE_STRING:
 		valid = utf8.Valid(value)
 	case pb.Type_TYPE_JSON:
-		if deeperThan(value, l.Depth) {
+		err := pb.CheckJSON(value, l.Depth)
+		if errors.Is(err, pb.ErrTooDeep) {
 			return fmt.Errorf("the JSON value is nested deeper than the limit of %d", l.Depth)
 		}
-		valid = jsontext.Value(value).IsValid(lenient...) && utf8.Valid(value)
+		valid = err == nil && utf8.Valid(value)
 	case pb.Type_TYPE_INT64:
 		_, err := strconv.ParseInt(string(value), 10, 64)
 		valid = err == nil && json.Valid(value)
@@ -45,26 +40,4 @@ func (l Limits) checkValue(t pb.Type, value []byte) error {
 		return fmt.Errorf("the value is not valid %s: fix the converter chain, or choose another topic type", t.Name())
 	}
 	return nil
-}
-
-func deeperThan(document []byte, limit int) bool {
-	// Counting is far quicker than reading, and settles nearly every case.
-	if bytes.Count(document, []byte("{"))+bytes.Count(document, []byte("[")) <= limit {
-		return false
-	}
-	depth, quoted := 0, false
-	for i := 0; i < len(document) && depth <= limit; i++ {
-		switch c := document[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '{' || c == '[':
-			depth++
-		case c == '}' || c == ']':
-			depth--
-		}
-	}
-	return depth > limit
 }

@@ -22,11 +22,8 @@ func (l limits) toJSON(_ context.Context, m *sdk.Message) error {
 	if err != nil {
 		return err
 	}
-	if err := l.checkDepth(body); err != nil {
+	if err := l.checkJSON(body); err != nil {
 		return err
-	}
-	if !jsontext.Value(body).IsValid(lenient...) {
-		return notJSON(body)
 	}
 	// A type such as application/cloudevents+json says more than plain JSON, and is still true.
 	if strings.HasSuffix(m.ContentType, "+json") {
@@ -51,29 +48,22 @@ func notJSON(body []byte) error {
 	return fmt.Errorf("the body is not one JSON document: more follows after offset %d", decoder.InputOffset())
 }
 
-// checkDepth bounds the nesting of JSON text, valid or not.
+func (l limits) checkJSON(body []byte) error {
+	switch err := sdk.CheckJSON(body, l.depth); {
+	case errors.Is(err, sdk.ErrTooDeep):
+		return l.tooDeep()
+	case err != nil:
+		return notJSON(body)
+	}
+	return nil
+}
+
+// checkDepth spares the reading where counting brackets settles it.
 func (l limits) checkDepth(body []byte) error {
 	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= l.depth {
 		return nil
 	}
-	depth := 0
-	for i := 0; i < len(body); i++ {
-		switch body[i] {
-		case '"':
-			for i++; i < len(body) && body[i] != '"'; i++ {
-				if body[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[':
-			if depth++; depth > l.depth {
-				return l.tooDeep()
-			}
-		case '}', ']':
-			depth--
-		}
-	}
-	return nil
+	return l.checkJSON(body)
 }
 
 // setMade makes m the JSON that a converter made from its body, if that is within the limits.

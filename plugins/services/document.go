@@ -129,7 +129,7 @@ func unpack(m *sdk.Message) ([]*sdk.Message, error) {
 // that cannot be read fails whole.
 func documents(d *sdk.Delivery) []*sdk.Delivery {
 	var messages []*sdk.Message
-	if d.Err == nil {
+	if d.Message != nil {
 		messages, d.Err = unpack(d.Message)
 	}
 	if messages == nil {

@@ -12,8 +12,9 @@ import (
 // bound on the bytes of messages does not see.
 const mostExecutions = 4096
 
-// execute handles up to limit messages at a time, and never has the broker send more than it could start on.
-func execute(ctx context.Context, host *sdk.Host, source *sdk.Source, limit int, handle func(*sdk.Delivery) error) error {
+// execute handles up to limit messages at a time, and never has the broker send more than it could start on. It gets
+// the bodies of one media type, or all.
+func execute(ctx context.Context, host *sdk.Host, source *sdk.Source, limit int, mediaType string, handle func(*sdk.Delivery) error) error {
 	consumer, err := host.Open(source)
 	if err != nil {
 		return err
@@ -30,7 +31,9 @@ func execute(ctx context.Context, host *sdk.Host, source *sdk.Source, limit int,
 			if ctx.Err() != nil {
 				return nil
 			}
-			deliveries, _, err := consumer.Fetch(sdk.FetchOptions{Max: uint32(limit - len(busy)), Wait: sdk.Forever, Bodies: true, KeepCredit: true})
+			deliveries, _, err := consumer.Fetch(sdk.FetchOptions{
+				Max: uint32(limit - len(busy)), Wait: sdk.Forever, KeepCredit: true, Bodies: true, OnlyMediaType: mediaType,
+			})
 			if err != nil || len(deliveries) == 0 {
 				return err
 			}

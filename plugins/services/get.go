@@ -94,7 +94,7 @@ func (g *getter) gather(ctx context.Context, w wish, r *receipt) ([]document, er
 	largest := 0 // documents in one message
 	for {
 		// Guessing from the messages so far keeps a get from taking many more documents than it was asked for.
-		options := sdk.FetchOptions{Max: 1, Wait: glance, Bodies: true}
+		options := sdk.FetchOptions{Max: 1, Wait: glance, Bodies: true, OnlyMediaType: envelopeType}
 		if largest > 0 {
 			options.Max = uint32(min((w.MinimumDocuments-len(found)-1)/largest+1, 1000))
 		}

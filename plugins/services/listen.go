@@ -37,7 +37,7 @@ func newListener(_ context.Context, p listenParameters) (*listener, error) {
 	l := &listener{
 		plan:       &sdk.Plan{Source: source, OnError: sdk.DeadLetter, TopicTemplate: p.TopicTemplate, Exclusive: p.Exclusive || source.Topic},
 		executions: p.Executions,
-		options:    sdk.ProcessOptions{RetryForever: p.Executions <= 0},
+		options:    sdk.ProcessOptions{RetryForever: p.Executions <= 0, Settle: true},
 	}
 	for _, ms := range p.DelaysMs {
 		if ms < 0 {
@@ -54,7 +54,7 @@ func newListener(_ context.Context, p listenParameters) (*listener, error) {
 func (l *listener) Plan() *sdk.Plan { return l.plan }
 
 func (l *listener) Run(ctx context.Context, host *sdk.Host) error {
-	return execute(ctx, host, l.plan.Source, l.executions, func(d *sdk.Delivery) error {
+	return execute(ctx, host, l.plan.Source, l.executions, envelopeType, func(d *sdk.Delivery) error {
 		parts := documents(d)
 		if err := host.Process(l.options, parts...); err != nil {
 			return err

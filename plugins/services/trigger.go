@@ -55,12 +55,12 @@ func (t *trigger) target(request *sdk.Message) *sdk.Target {
 }
 
 func (t *trigger) Run(ctx context.Context, host *sdk.Host) error {
-	return execute(ctx, host, t.Plan().Source, t.Executions, func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
+	return execute(ctx, host, t.Plan().Source, t.Executions, "", func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
 }
 
 // handle settles a request only after the broker has accepted its reply.
 func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) error {
-	if err := host.Process(sdk.ProcessOptions{Results: t.Reply}, d); err != nil {
+	if err := host.Process(sdk.ProcessOptions{Results: t.Reply, Settle: !t.Reply}, d); err != nil {
 		return err
 	}
 	var replies []*sdk.Message

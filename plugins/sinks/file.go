@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -41,7 +42,7 @@ func newFile(_ context.Context, p fileParameters) (*fileSink, error) {
 }
 
 func (s *fileSink) Write(ctx context.Context, m *sdk.Message) error {
-	if m.Type != sdk.String && m.Type != sdk.Binary && !jsontext.Value(m.Body).IsValid(lenient...) {
+	if m.Type != sdk.String && m.Type != sdk.Binary && sdk.CheckJSON(m.Body, math.MaxInt) != nil {
 		return errors.New("the body is not valid " + m.Type.Name() + ": mend the converter that made it")
 	}
 	b, first := s.batches.join(ctx)

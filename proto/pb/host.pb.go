@@ -579,7 +579,9 @@ type FetchRequest struct {
 	// Include each message, with its metadata.
 	Bodies bool `protobuf:"varint,5,opt,name=bodies,proto3" json:"bodies,omitempty"`
 	// The caller will fetch again at once, so the broker may go on sending up to max.
-	KeepCredit    bool `protobuf:"varint,6,opt,name=keep_credit,json=keepCredit,proto3" json:"keep_credit,omitempty"`
+	KeepCredit bool `protobuf:"varint,6,opt,name=keep_credit,json=keepCredit,proto3" json:"keep_credit,omitempty"`
+	// With bodies: include only messages of this media type, in any letter case and with any parameters.
+	OnlyMediaType string `protobuf:"bytes,7,opt,name=only_media_type,json=onlyMediaType,proto3" json:"only_media_type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -654,6 +656,13 @@ func (x *FetchRequest) GetKeepCredit() bool {
 		return x.KeepCredit
 	}
 	return false
+}
+
+func (x *FetchRequest) GetOnlyMediaType() string {
+	if x != nil {
+		return x.OnlyMediaType
+	}
+	return ""
 }
 
 type FetchResponse struct {
@@ -780,7 +789,9 @@ type ProcessRequest struct {
 	// Repeat the last delay for ever.
 	RetryForever bool `protobuf:"varint,4,opt,name=retry_forever,json=retryForever,proto3" json:"retry_forever,omitempty"`
 	// Return the last sink's answers, or the chain's output if there is no sink.
-	Results       bool `protobuf:"varint,5,opt,name=results,proto3" json:"results,omitempty"`
+	Results bool `protobuf:"varint,5,opt,name=results,proto3" json:"results,omitempty"`
+	// If none fails, accept the deliveries as well.
+	Settle        bool `protobuf:"varint,6,opt,name=settle,proto3" json:"settle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -850,10 +861,19 @@ func (x *ProcessRequest) GetResults() bool {
 	return false
 }
 
+func (x *ProcessRequest) GetSettle() bool {
+	if x != nil {
+		return x.Settle
+	}
+	return false
+}
+
 type Outcomes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each message of the request.
-	Outcomes      []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	Outcomes []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	// From Process: the deliveries have been accepted.
+	Settled       bool `protobuf:"varint,2,opt,name=settled,proto3" json:"settled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -893,6 +913,13 @@ func (x *Outcomes) GetOutcomes() []*Outcome {
 		return x.Outcomes
 	}
 	return nil
+}
+
+func (x *Outcomes) GetSettled() bool {
+	if x != nil {
+		return x.Settled
+	}
+	return false
 }
 
 type SettleRequest struct {
@@ -1085,7 +1112,7 @@ const file_host_proto_rawDesc = "" +
 	"\bsettling\x18\x03 \x01(\x0e2\x13.sluice.v1.SettlingR\bsettling\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\x12\x1d\n" +
 	"\n" +
-	"timeout_ms\x18\x05 \x01(\x03R\ttimeoutMs\"\xa0\x01\n" +
+	"timeout_ms\x18\x05 \x01(\x03R\ttimeoutMs\"\xc8\x01\n" +
 	"\fFetchRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\x04R\bconsumer\x12\x10\n" +
@@ -1093,7 +1120,8 @@ const file_host_proto_rawDesc = "" +
 	"\await_ms\x18\x04 \x01(\x03R\x06waitMs\x12\x16\n" +
 	"\x06bodies\x18\x05 \x01(\bR\x06bodies\x12\x1f\n" +
 	"\vkeep_credit\x18\x06 \x01(\bR\n" +
-	"keepCredit\"X\n" +
+	"keepCredit\x12&\n" +
+	"\x0fonly_media_type\x18\a \x01(\tR\ronlyMediaType\"X\n" +
 	"\rFetchResponse\x123\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x13.sluice.v1.DeliveryR\n" +
@@ -1102,7 +1130,7 @@ const file_host_proto_rawDesc = "" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\amessage\x18\x02 \x01(\v2\x12.sluice.v1.MessageR\amessage\x12,\n" +
-	"\afailure\x18\x03 \x01(\v2\x12.sluice.v1.FailureR\afailure\"\xbe\x01\n" +
+	"\afailure\x18\x03 \x01(\v2\x12.sluice.v1.FailureR\afailure\"\xd6\x01\n" +
 	"\x0eProcessRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x123\n" +
 	"\n" +
@@ -1110,9 +1138,11 @@ const file_host_proto_rawDesc = "" +
 	"deliveries\x12&\n" +
 	"\x0fretry_delays_ms\x18\x03 \x03(\x03R\rretryDelaysMs\x12#\n" +
 	"\rretry_forever\x18\x04 \x01(\bR\fretryForever\x12\x18\n" +
-	"\aresults\x18\x05 \x01(\bR\aresults\":\n" +
+	"\aresults\x18\x05 \x01(\bR\aresults\x12\x16\n" +
+	"\x06settle\x18\x06 \x01(\bR\x06settle\"T\n" +
 	"\bOutcomes\x12.\n" +
-	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\"\xb1\x01\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\x12\x18\n" +
+	"\asettled\x18\x02 \x01(\bR\asettled\"\xb1\x01\n" +
 	"\rSettleRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x12\x16\n" +
 	"\x06accept\x18\x02 \x03(\x04R\x06accept\x12\x18\n" +

@@ -146,7 +146,7 @@ type HostClient interface {
 	Pump(ctx context.Context, in *PumpRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Fetch takes messages and leaves their fate to the caller. One call at a time for each source.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
-	// Process runs messages through the pipeline and settles nothing. It waits out outages.
+	// Process runs messages through the pipeline, and settles only if asked. It waits out outages.
 	Process(ctx context.Context, in *ProcessRequest, opts ...grpc.CallOption) (*Outcomes, error)
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Send reports a success only for what the broker has accepted. Sinks may call it too.
@@ -234,7 +234,7 @@ type HostServer interface {
 	Pump(context.Context, *PumpRequest) (*Empty, error)
 	// Fetch takes messages and leaves their fate to the caller. One call at a time for each source.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
-	// Process runs messages through the pipeline and settles nothing. It waits out outages.
+	// Process runs messages through the pipeline, and settles only if asked. It waits out outages.
 	Process(context.Context, *ProcessRequest) (*Outcomes, error)
 	Settle(context.Context, *SettleRequest) (*Empty, error)
 	// Send reports a success only for what the broker has accepted. Sinks may call it too.
