@@ -46,7 +46,7 @@ func (h *handover) put(ctx context.Context, jobs []*Job) error {
 	}
 	h.mu.Lock()
 	h.jobs, h.bytes = append(h.jobs, jobs...), h.bytes+bytes
-	full := len(h.jobs) >= handoverCount || h.bytes >= convertedBytes
+	full := len(h.jobs) >= handoverCount || h.bytes >= 2*batchBytes
 	h.mu.Unlock()
 	signal(h.filled)
 	var gathered <-chan time.Time

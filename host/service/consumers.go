@@ -17,7 +17,7 @@ import (
 )
 
 // largestShare is the most that one service holds of host.limits.inFlightBytes. More would make nothing faster.
-const largestShare = 64 << 20
+const largestShare = 32 << 20
 
 // consumer is a broker's consumer with the source that it was opened for.
 type consumer struct {

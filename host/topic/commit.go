@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +25,7 @@ const (
 	markerLife = time.Hour
 )
 
-// request is a run of records that is stored whole or not at all.
+// request is a run of records that is committed together.
 type request struct {
 	records []record
 	fence   *fence
@@ -157,14 +159,29 @@ var ordinals = func() (all [cluster.LargestBatch]string) {
 	return all
 }()
 
-// send writes an atomic batch, which costs one sync, and gives its last sequence. A lone message goes plainly, because
-// the server stages a batch through files of its own. Only the last message asks for an answer, and one nats.Msg
-// carries them all: that is why this does not use the library's batch publisher.
+// plainCount is how many syncs the embedded server spends on staging an atomic batch through files of its own.
+const plainCount = 8
+
+// worthABatch tells whether messages go as an atomic batch rather than one by one. Conditional ones always do, so that
+// a conflict stores nothing.
+func (st *stream) worthABatch(batch []*request, count int) bool {
+	conditional := func(r *request) bool { return r.fence != nil || r.records[0].origin.removes() }
+	staged := st.store.node.OwnsStore() && strings.HasPrefix(st.kind, "file")
+	return count > 1 && (count > plainCount || !staged || slices.ContainsFunc(batch, conditional))
+}
+
+// send writes a batch and gives its last sequence. In an atomic one only the last message asks for an answer, and one
+// nats.Msg carries them all: that is why this does not use the library's batch publisher.
 func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64, error) {
 	conn, now := st.store.conn, time.Now().UnixMilli()
 	m := &nats.Msg{Header: nats.Header{}}
-	position := []string{""}
-	if count > 1 {
+	position, atomically := []string{""}, st.worthABatch(batch, count)
+	publish := func(m *nats.Msg) error {
+		_, err := acknowledged(conn.RequestMsgWithContext(ctx, m))
+		return err
+	}
+	if atomically {
+		publish = conn.PublishMsg
 		m.Header["Nats-Batch-Id"], m.Header["Nats-Batch-Sequence"] = []string{rand.Text()[:10]}, position
 	}
 	var current *origin
@@ -191,7 +208,7 @@ func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64
 			if sent++; sent == count {
 				break
 			}
-			if err := conn.PublishMsg(m); err != nil {
+			if err := publish(m); err != nil {
 				return 0, err
 			}
 			if conditional {
@@ -200,7 +217,7 @@ func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64
 			}
 		}
 	}
-	if count > 1 {
+	if atomically {
 		m.Header.Set("Nats-Batch-Commit", "1")
 	}
 	return acknowledged(conn.RequestMsgWithContext(ctx, m))
