@@ -67,7 +67,7 @@ func run(ctx context.Context) error {
 	defer broker.close()
 
 	var failures []error
-	var rows []row
+	var rows, timings []row
 	for _, s := range chosen {
 		s.rounds, s.load.count = cmp.Or(*rounds, s.rounds, defaultRounds), cmp.Or(*count, s.load.count)
 		s.contenders = available(s, *only)
@@ -82,8 +82,12 @@ func run(ctx context.Context) error {
 			continue
 		}
 		rows = append(rows, summarize(s, results)...)
+		if len(results) > 0 && results[0][0].timings != nil {
+			timings = withTimings(timings, s.name, results[0])
+		}
 	}
 	printTable(os.Stdout, rows)
+	printMarkdown(os.Stdout, timings)
 	return errors.Join(failures...)
 }
 

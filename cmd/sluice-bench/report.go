@@ -17,6 +17,13 @@ type result struct {
 	brokerCPU float64 // µs a message
 	peak      float64 // MB, the sum of the peaks of the contender's processes
 	notes     []note
+	timings   []timing
+}
+
+// A timing is how long one call took.
+type timing struct {
+	call string
+	ms   float64
 }
 
 // A note is a figure that only some scenarios have.
@@ -97,13 +104,39 @@ func printTable(out io.Writer, rows []row) {
 		return
 	}
 	rule := row{"---", "---", "--:", "--:", "--:", "--:", "--:", "--:", "---"}
+	printMarkdown(out, slices.Concat([]row{header, rule}, rows))
+	fmt.Fprintln(out, "\nMedians over the rounds. A ratio is the scenario's first row divided by this row, within each round.")
+}
+
+// withTimings adds a scenario's medians as a column to the table of calls, which the first such scenario starts.
+func withTimings(table []row, name string, rounds []result) []row {
+	if table == nil {
+		table = []row{{"Call"}, {"---"}}
+		for _, t := range rounds[0].timings {
+			table = append(table, row{t.call})
+		}
+	}
+	table[0], table[1] = append(table[0], name+", ms"), append(table[1], "--:")
+	for i := range rounds[0].timings {
+		var values []float64
+		for _, r := range rounds {
+			values = append(values, r.timings[i].ms)
+		}
+		table[2+i] = append(table[2+i], digits(median(values)))
+	}
+	return table
+}
+
+func printMarkdown(out io.Writer, rows []row) {
+	if len(rows) == 0 {
+		return
+	}
 	fmt.Fprintln(out)
 	table := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
-	for _, r := range slices.Concat([]row{header, rule}, rows) {
+	for _, r := range rows {
 		fmt.Fprintf(table, "| %s\t|\n", strings.Join(r, "\t| "))
 	}
 	table.Flush()
-	fmt.Fprintln(out, "\nMedians over the rounds. A ratio is the scenario's first row divided by this row, within each round.")
 }
 
 func printScenarios(out io.Writer, all []scenario) {

@@ -109,5 +109,7 @@ func scenarios() []scenario {
 			ours(fanOut(sluiceFeed(service{}))), {name: "Plain NATS", run: fanOut(natsFeed)},
 		}},
 		{name: "idle", load: load{count: 50 /* services */}, contenders: []contender{ours(idle)}},
+		calls("calls-small", 5, 100, 100),
+		calls("calls-large", 100, 100_000, 20_000),
 	}, converterScenarios())
 }
