@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// ErrStopping ends a wait because the run is stopping. What was waiting returns to the broker.
-var ErrStopping = errors.New("the service is stopping")
+// errStopping ends a wait because the run is stopping. What was waiting returns to the broker.
+var errStopping = errors.New("the service is stopping")
 
 // firstRetry is short because most outages are a plugin being started again.
 const firstRetry = 20 * time.Millisecond
@@ -44,6 +44,6 @@ func (p *Pipeline) sleep(ctx context.Context, delay time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case <-p.Stopping.Done():
-		return ErrStopping
+		return errStopping
 	}
 }

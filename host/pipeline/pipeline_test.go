@@ -153,7 +153,7 @@ func TestAnOutageHoldsMessagesAndShowsAfterTheRetries(t *testing.T) {
 			}
 		}
 		stop()
-		if err := <-done; !errors.Is(err, ErrStopping) || jobs[0].Failure() != nil {
+		if err := <-done; !errors.Is(err, errStopping) || jobs[0].Failure() != nil {
 			t.Errorf("got %v, and the failure %v", err, jobs[0].Failure())
 		}
 	})
