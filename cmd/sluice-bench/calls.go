@@ -83,7 +83,17 @@ func (w *stopwatch) documents() {
 	w.once("send, one", w.verb(succeeds, "send", "outbox", "body.json"))
 	w.once("get, one", w.verb(repeats("levels", 1), "get", "inbox", "--minimum", "1"))
 	w.once("send --lines, all", w.verb(succeeds, "send", "outbox", "--lines", "bodies.jsonl"))
-	w.once("get, all", w.verb(repeats("levels", count), "get", "inbox", "--minimum", fmt.Sprint(count)))
+	w.once("get, all", func() (err error) {
+		// A get returns early once the service's share of memory is full, and --all would add a wait for nothing.
+		for left := count; left > 0 && err == nil; {
+			err = w.verb(func(out string) bool {
+				got := strings.Count(out, "levels")
+				left -= got
+				return got > 0 && left >= 0
+			}, "get", "inbox", "--minimum", fmt.Sprint(left))()
+		}
+		return err
+	})
 }
 
 // deadLetters looks for the last letter, which is the worst case.

@@ -143,7 +143,11 @@ func compete(ctx context.Context, b *broker, s scenario) ([][]result, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s, %s: %w", s.name, c.name, err)
 			}
-			log.Printf("%s, round %d of %d, %s: %s msg/s", s.name, round+1, s.rounds, c.name, figure(r.rate))
+			outcome := figure(r.rate) + " msg/s"
+			if r.rate == 0 {
+				outcome = "done"
+			}
+			log.Printf("%s, round %d of %d, %s: %s", s.name, round+1, s.rounds, c.name, outcome)
 			results[i] = append(results[i], r)
 		}
 	}
