@@ -82,7 +82,7 @@ They are acknowledged only once they are written and synced, so after any failur
 	flags := cmd.Flags()
 	flags.StringVarP(&folder, "out", "o", "", "write each document to a file in `DIR`, named by its id")
 	flags.BoolVar(&all, "all", false, "fetch again until nothing comes")
-	flags.DurationVar(&timeout, "timeout", 0, "wait this long; 0 takes what is there, -1s has no limit (default: the service's)")
+	flags.DurationVar(&timeout, "timeout", 0, "wait this long; 0 takes one message if there is one, -1s has no limit (default: the service's)")
 	flags.IntVar(&minimum, "minimum", 0, "return as soon as `N` documents have come (default: the service's)")
 	_ = cmd.MarkFlagDirname("out")
 	return cmd

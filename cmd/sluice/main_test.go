@@ -165,6 +165,15 @@ func TestServiceAddSendsTheFileUnderItsName(t *testing.T) {
 	sluice(t, "\ufeff{\"services\":[]}", "service", "add", "-", host).expect(1, `no "serviceName"`)
 }
 
+func TestServiceAddMarksYAMLThatLooksLikeJSON(t *testing.T) {
+	t.Parallel()
+	host := routes{"PUT /services/x": func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = fmt.Fprintf(w, `{"name":%q}`, body)
+	}}.serve(t)
+	sluice(t, "", "service", "add", write(t, t.TempDir(), "x.yaml", "{serviceName: x}"), host).expect(0, "--- {serviceName: x}")
+}
+
 func TestTopicsFollowsPages(t *testing.T) {
 	t.Parallel()
 	pages := map[string]string{

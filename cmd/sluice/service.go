@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
@@ -82,9 +84,13 @@ func (a *app) namedDocument(path, nameKey string) (name string, document []byte,
 		return "", nil, err
 	}
 	var members map[string]any
-	if json.Unmarshal(bytes.TrimPrefix(document, byteOrderMark), &members) != nil {
+	if text := bytes.TrimPrefix(document, byteOrderMark); json.Unmarshal(text, &members) != nil {
 		if err := yaml.Unmarshal(document, &members); err != nil {
 			return "", nil, fmt.Errorf("%s is not a JSON or YAML object: %w", inputName(path), err)
+		}
+		// The host does not see the file's name, and takes what starts with a brace for JSON.
+		if ext := strings.ToLower(filepath.Ext(path)); (ext == ".yaml" || ext == ".yml") && bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+			document = append([]byte("--- "), text...)
 		}
 	}
 	if name, _ = members[nameKey].(string); name == "" {
