@@ -43,6 +43,9 @@ func (c *Consumer) Pump(options PumpOptions) error {
 // Forever as FetchOptions.Wait waits until a message comes or the run stops.
 const Forever = -time.Millisecond
 
+// Milliseconds gives a parameter such as timeoutMs as a duration. A huge number gives a century, and never overflows.
+func Milliseconds(n int64) time.Duration { return pb.Milliseconds(n) }
+
 // FetchOptions steer Fetch.
 type FetchOptions struct {
 	Max uint32

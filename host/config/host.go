@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
 // Host is the "host" block.
@@ -67,11 +68,7 @@ type Limits struct {
 
 type milliseconds int64
 
-// duration caps at a century, which a time.Duration can hold and add to.
-func (ms milliseconds) duration() time.Duration {
-	const century = 100 * 365 * 24 * 3600 * 1000
-	return time.Duration(min(ms, century)) * time.Millisecond
-}
+func (ms milliseconds) duration() time.Duration { return pb.Milliseconds(int64(ms)) }
 
 type hostKeys struct {
 	Listen      string           `json:"listen" jsonschema:"format=public"`

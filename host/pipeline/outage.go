@@ -19,7 +19,7 @@ func (p *Pipeline) hold(ctx context.Context, try func() error) error {
 		return nil
 	}
 	began := time.Now()
-	patience := time.Duration(p.Service.PublicationRetries) * p.Service.RetryInterval
+	patience := float64(p.Service.PublicationRetries) * p.Service.RetryInterval.Seconds() // may be too long for a Duration
 	longest := max(p.Service.RetryInterval, firstRetry)
 	o := &outage{}
 	defer p.Monitor.endOutage(o)
@@ -27,7 +27,7 @@ func (p *Pipeline) hold(ctx context.Context, try func() error) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		p.Monitor.reportOutage(o, err, time.Since(began) >= patience)
+		p.Monitor.reportOutage(o, err, time.Since(began).Seconds() >= patience)
 		if err := p.sleep(ctx, delay); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -157,4 +158,24 @@ func TestAnOutageHoldsMessagesAndShowsAfterTheRetries(t *testing.T) {
 			t.Errorf("got %v, and the failure %v", err, jobs[0].Failure())
 		}
 	})
+}
+
+func TestEndlessRetriesNeverRunOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stopping, stop := context.WithCancel(t.Context())
+		defer stop()
+		p := newPipeline(stopping, nil)
+		p.Service.PublicationRetries = math.MaxInt32
+		go func() { _ = p.hold(t.Context(), func() error { return errors.New("down") }) }()
+		time.Sleep(time.Minute)
+		if long, err := p.Monitor.Outage(); long || err == nil {
+			t.Errorf("got %v, %v; want an outage that is not long yet", long, err)
+		}
+	})
+}
+
+func TestAnUnreadableMessageIsNotCalledEmpty(t *testing.T) {
+	if got := Read([]byte("not AMQP"), "q", config.Default().Host.Limits).name(); got != "a message" {
+		t.Errorf("got %q", got)
+	}
 }

@@ -111,7 +111,10 @@ func (j *Job) name() string {
 	if id := j.origin.Field("messageId").Format(); id != "" {
 		return fmt.Sprintf("message %.100q", id)
 	}
-	return fmt.Sprintf("a message of %d bytes without an id", len(j.input.GetBody()))
+	if j.input == nil {
+		return "a message" // it could not be read, so its body has no size to tell
+	}
+	return fmt.Sprintf("a message of %d bytes without an id", len(j.input.Body))
 }
 
 // fingerprint leaves out the headers, which a redelivery changes.

@@ -60,8 +60,8 @@ func (f feed) configure(ctx context.Context, p feedParameters) (*feed, error) {
 		f.options.Settling = sdk.SettleLazy
 	}
 	if setting := sdk.SettingOf(ctx); f.poll {
-		f.options.Limit, f.options.Timeout = p.MaxBatchSize, milliseconds(setting.PollTimeoutMs)
-		f.interval = milliseconds(setting.PollIntervalMs)
+		f.options.Limit, f.options.Timeout = p.MaxBatchSize, sdk.Milliseconds(setting.PollTimeoutMs)
+		f.interval = sdk.Milliseconds(setting.PollIntervalMs)
 	}
 	return &f, nil
 }

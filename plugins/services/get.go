@@ -41,7 +41,7 @@ type opened struct {
 
 func newGetter(_ context.Context, p getParameters) (*getter, error) {
 	source, err := p.source(false)
-	return &getter{source: source, wish: p.wish, receipts: newReceipts(milliseconds(p.AckTimeoutMs)), turn: make(chan opened, 1)}, err
+	return &getter{source: source, wish: p.wish, receipts: newReceipts(sdk.Milliseconds(p.AckTimeoutMs)), turn: make(chan opened, 1)}, err
 }
 
 func (g *getter) Plan() *sdk.Plan { return &sdk.Plan{Source: g.source, OnError: sdk.DeadLetter} }
@@ -90,7 +90,7 @@ func (g *getter) Operate(ctx context.Context, host *sdk.Host, operation string, 
 // gather fetches until the wish is met, its time is up, or no more fits in memory.
 func (g *getter) gather(ctx context.Context, w wish, r *receipt) ([]document, error) {
 	found := []document{}
-	deadline := time.Now().Add(milliseconds(w.TimeoutMs))
+	deadline := time.Now().Add(sdk.Milliseconds(w.TimeoutMs))
 	largest := 0 // documents in one message
 	for {
 		// Guessing from the messages so far keeps a get from taking many more documents than it was asked for.

@@ -43,7 +43,7 @@ func newListener(_ context.Context, p listenParameters) (*listener, error) {
 		if ms < 0 {
 			return nil, errors.New("redeliveryDelaysMs has a negative delay")
 		}
-		l.options.RetryDelays = append(l.options.RetryDelays, milliseconds(ms))
+		l.options.RetryDelays = append(l.options.RetryDelays, sdk.Milliseconds(ms))
 	}
 	if l.options.RetryForever && len(p.DelaysMs) == 0 {
 		l.options.RetryDelays = []time.Duration{breather}

@@ -54,7 +54,7 @@ func newExec(_ context.Context, p execParameters) (*execSink, error) {
 }
 
 func (s *execSink) Write(ctx context.Context, m *sdk.Message) error {
-	running, kill := context.WithTimeout(ctx, time.Duration(s.TimeoutMs)*time.Millisecond)
+	running, kill := context.WithTimeout(ctx, sdk.Milliseconds(s.TimeoutMs))
 	defer kill()
 	stdout, stderr := killingOutput{output{limit: s.limit}, kill}, lastBytes{}
 	command := exec.CommandContext(running, s.Command[0], s.Command[1:]...)

@@ -2,6 +2,7 @@ package sinks
 
 import (
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +19,13 @@ func script(t *testing.T, text string) *sdktest.Instance {
 
 func TestExecConforms(t *testing.T) {
 	sdktest.Conform(t, component(t, "$Exec"), `{"command":["cat"]}`, sdktest.Text("a"))
+}
+
+func TestTheLargestTimeoutIsNotAlreadyOver(t *testing.T) {
+	cat := use(t, "$Exec", object{"command": []string{"cat"}, "timeoutMs": math.MaxInt64})
+	if got := cat.One(sdktest.Text("a")); got.Body != "a" {
+		t.Errorf("got %v", got)
+	}
 }
 
 func TestExecTypesItsResult(t *testing.T) {

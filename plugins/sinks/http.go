@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -148,7 +147,7 @@ func escapeForHeader(s string) string {
 
 // exchange makes the request, and sets m's result.
 func (s *httpSink) exchange(request *http.Request, m *sdk.Message) error {
-	ctx, cancel := context.WithTimeout(request.Context(), time.Duration(s.TimeoutMs)*time.Millisecond)
+	ctx, cancel := context.WithTimeout(request.Context(), sdk.Milliseconds(s.TimeoutMs))
 	defer cancel()
 	var connected atomic.Bool
 	response, err := s.client.Do(request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{

@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"time"
 	"unicode"
 
 	"github.com/coder/websocket"
@@ -142,7 +141,7 @@ func (s *mqttSink) ensureSession(ctx context.Context) error {
 		s.session.close()
 		s.singly, s.session = s.session.suspects, nil
 	}
-	timeout := time.Duration(s.TimeoutMs) * time.Millisecond
+	timeout := sdk.Milliseconds(s.TimeoutMs)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := s.dial(ctx)
