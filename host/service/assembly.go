@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
+	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -165,7 +166,16 @@ func (a *assembling) checkPlan() {
 		template, err := pb.ParseTemplate(text)
 		if a.Template = &template; err != nil {
 			a.fault(c.Type.Place, "the topic template "+err.Error(), "close each ${ with a }")
+		} else if a.publishes() {
+			// No message's values can mend what is wrong with the text around them.
+			path, _ := template.Fill(func(string) *pb.Value { return pb.Text("x") }, nil)
+			if _, err := topic.CleanPath(path); err != nil {
+				a.fault(c.Type.Place, fmt.Sprintf("the topic template %.80q never gives a path: %v", text, err), "write a template such as prices/${symbol}")
+			}
 		}
+	}
+	if source := a.Plan.Source; source != nil && !source.Topic && !source.DeadLetters && c.DeadLetterQueue == source.Name {
+		a.fault(c.Place, "deadLetterQueue is the source itself, so a bad message would go round for ever", "name another queue, or remove the key")
 	}
 	if _, err := jms.ParseSelector(a.Plan.Source.GetSelector()); err != nil {
 		a.fault(c.Type.Place, "the message selector is invalid: "+err.Error(), "write it in the JMS selector language, such as color = 'red'")
