@@ -21,7 +21,7 @@ func (k *checker) check(it item, depth int, inKey bool) error {
 		return nil
 	}
 	if depth > k.maxDepth {
-		return fmt.Errorf("lists and maps are nested more than %d deep, the limit set in host.limits", k.maxDepth)
+		return fmt.Errorf("lists and maps are nested more than %d deep (host.limits.nestingDepth)", k.maxDepth)
 	}
 	c, isMap := it.elements(), it.class() == classMap
 	if c.code>>4 == codeNull>>4 {
