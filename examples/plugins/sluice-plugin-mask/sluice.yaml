@@ -1,7 +1,7 @@
 # Publishes each payment of the queue "payments" without its card number.
 #
-#   go build -o bin/ ./examples/plugins/...
-#   bin/sluice run -c examples/plugins/sluice-plugin-mask/sluice.yaml
+#   go build -o bin/examples/ ./examples/plugins/...
+#   bin/sluice run -c examples/plugins/sluice-plugin-mask/sluice.yaml --plugin-dir bin/examples
 serviceName: payments
 serviceType: QUEUE_LISTENER
 config:
