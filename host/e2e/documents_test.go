@@ -174,6 +174,14 @@ func TestSendAndGetOnTheCommandLine(t *testing.T) {
 	rabbit.AwaitCount(queue, 0)
 }
 
+func TestWhatIsSentIsArchivedAndTracked(t *testing.T) {
+	t.Parallel()
+	g := start(t, servicesOf(serviceOf(t, "out", "DOCUMENT_SEND", obj{"targetName": brokertest.NewRabbit(t).Name(), "batchSize": 1},
+		obj{"archive": "archive", "trackedFields": obj{"order": ".id"}})))
+	g.send("out", `{"id":7}`, `{"id":8}`)
+	contains(t, g.cli("find", "out", "order=8"), "PUBLISHED")
+}
+
 func TestListenRetriesOnlyTheFailingDocument(t *testing.T) {
 	t.Parallel()
 	rabbit, process, undertaker := brokertest.NewRabbit(t), newEndpoint(t, refusing("bad")), newEndpoint(t, refusing("bad"))

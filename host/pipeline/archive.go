@@ -37,6 +37,15 @@ func (p *Pipeline) archive(ctx context.Context, jobs []*Job) error {
 	})
 }
 
+// ArchiveSent records messages that the service has sent, and returns once the records are safe.
+func (p *Pipeline) ArchiveSent(ctx context.Context, messages []*pb.Message) error {
+	jobs := make([]*Job, len(messages))
+	for i, m := range messages {
+		jobs[i] = new(Job).Part(m)
+	}
+	return p.archive(ctx, jobs)
+}
+
 func (p *Pipeline) record(j *Job) archive.Record {
 	r := archive.Record{Time: time.Now(), Service: p.Service.Name, Outcome: "PUBLISHED", Tracked: p.tracked(j), Message: j.Input()}
 	if r.Message == nil {

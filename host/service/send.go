@@ -16,8 +16,8 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 	if request.Target.GetName() == "" {
 		return nil, status.Error(codes.InvalidArgument, "the target has no name")
 	}
-	service, to := h.set.sender(request.Service, request.SharedConfig)
-	if service == nil {
+	r, to := h.set.sender(request.Service, request.SharedConfig)
+	if r == nil {
 		return nil, status.Error(codes.Aborted, "the service has stopped")
 	}
 	if to == nil {
@@ -29,7 +29,7 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 	for i, m := range request.Messages {
 		response.Outcomes[i] = &pb.Outcome{}
 		raw, err := codec.Encode(m)
-		if limit := service.limits.MessageBytes; int64(len(m.Body)) > limit {
+		if limit := r.service.limits.MessageBytes; int64(len(m.Body)) > limit {
 			err = fmt.Errorf("the body has %d bytes, and host.limits.messageBytes is %d", len(m.Body), limit)
 		}
 		if err != nil {
@@ -43,15 +43,33 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err))
 		}
 	}
+	r.archiveSent(ctx, request.Messages, response.Outcomes)
 	return response, nil
+}
+
+// archiveSent records what the broker accepted from a service that only sends. One with a source records what it
+// receives instead. A failure is only logged, since telling the sender would have it send the messages again.
+func (r *run) archiveSent(ctx context.Context, messages []*pb.Message, outcomes []*pb.Outcome) {
+	if plan := r.assembly.Plan; r.pipeline.Archive == nil || plan.Source != nil || len(plan.Targets) == 0 {
+		return
+	}
+	var accepted []*pb.Message
+	for i, m := range messages {
+		if outcomes[i].Failure == nil {
+			accepted = append(accepted, m)
+		}
+	}
+	if err := r.pipeline.ArchiveSent(ctx, accepted); err != nil {
+		r.service.log.Error("sent messages are missing from the archive", "messages", len(accepted), "error", err)
+	}
 }
 
 func (h steering) failure(err error, passing bool) *pb.Failure {
 	return &pb.Failure{Reason: pb.Text(h.set.Redact(err.Error())).GetText(), Passing: passing}
 }
 
-// sender finds the running service of that name, which may be draining after a change, and the connection it asks for.
-func (s *Set) sender(name, shared string) (*service, *connection) {
+// sender finds the run of the service of that name, which may be draining after a change, and the connection it asks for.
+func (s *Set) sender(name, shared string) (*run, *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runs {
@@ -59,9 +77,9 @@ func (s *Set) sender(name, shared string) (*service, *connection) {
 			continue
 		}
 		if shared != "" {
-			return r.service, s.shared[shared]
+			return r, s.shared[shared]
 		}
-		return r.service, r.service.connection
+		return r, r.service.connection
 	}
 	return nil, nil
 }
