@@ -21,12 +21,13 @@ func TestCheckAndRunReportEveryFaultAtOnce(t *testing.T) {
 		serviceOf(t, "chain", "QUEUE_POLLER", application(obj{"sourceName": "q"}), obj{"payloadConverters": append(chain("$BytesMessageToBinaryConverter", "$JSON_to_String"), jq(".[")...)}),
 		serviceOf(t, "nowhere", "DOCUMENT_LISTEN", application(obj{"sourceName": "q"}), nil),
 		serviceOf(t, "circle", "QUEUE_LISTENER", application(obj{"sourceName": "q", "diffusionTopicTemplate": "a//${b}"}), obj{"deadLetterQueue": "q"}),
+		serviceOf(t, "sender", "DOCUMENT_SEND", application(obj{"targetName": "q"}), obj{"payloadConverters": jq(".")}),
 		serviceOf(t, "unset", "QUEUE_LISTENER", application(obj{"sourceName": "$SLUICE_TEST_UNSET"}), nil)))
 	for _, verb := range []string{"check", "run"} {
 		code, text := g.try(nil, verb, "-c", "sluice.json")
 		equal(t, verb+"'s exit code", []int{code}, 1)
 		contains(t, text, "sluice.json:", "services[0].config.application.consumerCuont", `"consumerCount"`, `"onError"`, `"QUEUE_LISTENER"`,
-			"selector", "unfinished placeholder", "$JSON_to_String takes JSON", "$JQ", "would go nowhere", "SLUICE_TEST_UNSET",
+			"selector", "unfinished placeholder", "$JSON_to_String takes JSON", "$JQ", "would go nowhere", "would never run", "SLUICE_TEST_UNSET",
 			"never gives a path", "deadLetterQueue is the source itself")
 	}
 	equal(t, "connections to the broker", []int{len(peer.Events("open"))}, 0)

@@ -180,6 +180,9 @@ func (a *assembling) checkPlan() {
 	if _, err := jms.ParseSelector(a.Plan.Source.GetSelector()); err != nil {
 		a.fault(c.Type.Place, "the message selector is invalid: "+err.Error(), "write it in the JMS selector language, such as color = 'red'")
 	}
+	if a.Plan.Source == nil && len(c.Converters)+len(c.Sinks) > 0 {
+		a.fault(c.Place, c.Type.Name+" consumes nothing, so its converters and sinks would never run", "remove them")
+	}
 	if !a.publishes() && len(c.Sinks) == 0 && !a.Plan.Answers && len(a.operations) == 0 {
 		a.fault(c.Place, "the service has no topic, sink, reply or operation, so its messages would go nowhere", "give it a topic template or a sink")
 	}

@@ -13,7 +13,7 @@ import (
 // checkValue makes sure that a value can be shown to subscribers as its type.
 func (l Limits) checkValue(t pb.Type, value []byte) error {
 	if len(value) > l.ValueBytes {
-		return fmt.Errorf("the value has %d bytes and the limit for a topic value is %d", len(value), l.ValueBytes)
+		return fmt.Errorf("the value has %d bytes and the limit for a topic value is %d (host.limits.messageBytes)", len(value), l.ValueBytes)
 	}
 	var valid bool
 	switch t {
@@ -24,7 +24,7 @@ func (l Limits) checkValue(t pb.Type, value []byte) error {
 	case pb.Type_TYPE_JSON:
 		err := pb.CheckJSON(value, l.Depth)
 		if errors.Is(err, pb.ErrTooDeep) {
-			return fmt.Errorf("the JSON value is nested deeper than the limit of %d", l.Depth)
+			return fmt.Errorf("the JSON value is nested deeper than the limit of %d (host.limits.nestingDepth)", l.Depth)
 		}
 		valid = err == nil && utf8.Valid(value)
 	case pb.Type_TYPE_INT64:

@@ -96,7 +96,7 @@ func (w *Writer) check(records []record, updates []Update) ([]record, error) {
 			return records, err
 		}
 		if len(path) > limits.PathBytes {
-			return records, fmt.Errorf("the topic path %.80q has %d bytes and the limit for a path is %d", path, len(path), limits.PathBytes)
+			return records, fmt.Errorf("the topic path %.80q has %d bytes and the limit for a path is %d (host.limits.pathBytes)", path, len(path), limits.PathBytes)
 		}
 		if len(w.stream.prefix)+3*len(path) > maxSubjectBytes && len(w.stream.subject(path)) > maxSubjectBytes {
 			return records, fmt.Errorf("the topic path %.80q is past the limit of %d bytes for a NATS subject", path, maxSubjectBytes)
@@ -120,7 +120,7 @@ func (w *Writer) admit(records []record) (int, error) {
 		switch {
 		case e == nil || !e.exists():
 			if s.count >= s.limits.Topics {
-				return i, fmt.Errorf("topic %.80q would pass the limit of %d topics: raise it in host.limits, or use a coarser template", r.path, s.limits.Topics)
+				return i, fmt.Errorf("topic %.80q would pass the limit of %d topics: raise host.limits.topics, or use a coarser template", r.path, s.limits.Topics)
 			}
 			if e == nil {
 				e = s.add(r.path)
