@@ -70,6 +70,7 @@ func TestSendBatches(t *testing.T) {
 		serviceOf(t, "get", "DOCUMENT_GET", obj{"sourceName": batched, "minimumDocuments": 24}, nil)))
 	equal(t, "answers", []sendAnswer{g.send("five", numbers(0, 12)...), g.send("all", numbers(12, 24)...), g.send("plain", "a", "b"), g.send("all")},
 		sendAnswer{12, 3}, sendAnswer{12, 1}, sendAnswer{2, 2}, sendAnswer{})
+	equal(t, "counted", []int{g.status("five").Published}, 3)
 	equal(t, "plain messages", bodies(rabbit.Take(plain, 2)), "a", "b")
 	equal(t, "documents", g.get("get", obj{}).bodies(), numbers(0, 24)...)
 

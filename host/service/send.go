@@ -43,14 +43,14 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err))
 		}
 	}
-	r.archiveSent(ctx, request.Messages, response.Outcomes)
+	r.recordSent(ctx, request.Messages, response.Outcomes)
 	return response, nil
 }
 
-// archiveSent records what the broker accepted from a service that only sends. One with a source records what it
-// receives instead. A failure is only logged, since telling the sender would have it send the messages again.
-func (r *run) archiveSent(ctx context.Context, messages []*pb.Message, outcomes []*pb.Outcome) {
-	if plan := r.assembly.Plan; r.pipeline.Archive == nil || plan.Source != nil || len(plan.Targets) == 0 {
+// recordSent counts and archives the messages of a service that only sends. One with a source records what it
+// receives instead. A failure to archive is only logged, since telling the sender would have it send the messages again.
+func (r *run) recordSent(ctx context.Context, messages []*pb.Message, outcomes []*pb.Outcome) {
+	if plan := r.assembly.Plan; plan.Source != nil || len(plan.Targets) == 0 {
 		return
 	}
 	var accepted []*pb.Message
@@ -58,6 +58,13 @@ func (r *run) archiveSent(ctx context.Context, messages []*pb.Message, outcomes 
 		if outcomes[i].Failure == nil {
 			accepted = append(accepted, m)
 		}
+	}
+	m := r.service.monitor
+	m.Received.Add(int64(len(messages)))
+	m.Published.Add(int64(len(accepted)))
+	m.Failed.Add(int64(len(messages) - len(accepted)))
+	if r.pipeline.Archive == nil {
+		return
 	}
 	if err := r.pipeline.ArchiveSent(ctx, accepted); err != nil {
 		r.service.log.Error("sent messages are missing from the archive", "messages", len(accepted), "error", err)
