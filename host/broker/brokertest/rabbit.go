@@ -174,7 +174,8 @@ func (r *Rabbit) Publish091(exchange, key string, messages ...amqp091.Publishing
 			}
 		}
 		for range messages {
-			if !(<-confirms).Ack {
+			// On a topic, a subscription that is just being deleted draws a refusal although the others have the message.
+			if !(<-confirms).Ack && exchange == "" {
 				return fmt.Errorf("the broker refused a message for %s", key)
 			}
 		}
