@@ -101,7 +101,11 @@ func (st *stream) commitLoop() {
 
 // settle commits a batch and answers its requests.
 func (st *stream) settle(batch []*request) {
-	ctx, cancel := context.WithTimeout(st.store.life, commitTimeout)
+	bytes := 0
+	for _, r := range batch {
+		bytes += r.bytes()
+	}
+	ctx, cancel := context.WithTimeout(st.store.life, commitTimeout+transferTime(bytes))
 	defer cancel()
 	err := st.commit(ctx, batch)
 	// Neither of the faults that are tried again here has stored anything.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -40,9 +41,20 @@ func firstFetch(picks []pick) []pick {
 	return picks
 }
 
+// transferTime is what a request may take beyond the usual for its size, or a slow link would never carry a large value.
+func transferTime(bytes int) time.Duration { return time.Duration(bytes>>20) * time.Second }
+
+func readTimeout(picks []pick) time.Duration {
+	bytes := 0
+	for _, p := range picks {
+		bytes += p.size
+	}
+	return cluster.RequestTimeout + transferTime(bytes)
+}
+
 // fetch reads picks with all requests in flight at once. A message that has since been replaced gives nil.
 func (s *Store) fetch(ctx context.Context, picks []pick) ([]*Event, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*cluster.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*readTimeout(picks))
 	defer cancel()
 	replies, err := s.getDirect(ctx, picks)
 	if err != nil {
@@ -73,7 +85,7 @@ func (s *Store) fetch(ctx context.Context, picks []pick) ([]*Event, error) {
 // getDirect gives the answer to each pick, taking sequence zero for the newest. Any replica may answer, so "not found"
 // can mean "not yet".
 func (s *Store) getDirect(ctx context.Context, picks []pick) ([]*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout(picks))
 	defer cancel()
 	inbox, arrivals := s.conn.NewInbox()+".", make(chan *nats.Msg, len(picks))
 	subscription, err := s.conn.ChanSubscribe(inbox+"*", arrivals)
