@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"strings"
 	"time"
@@ -69,14 +68,11 @@ func (j *Job) read(raw []byte, source string, arrived time.Time, limits config.L
 		return
 	}
 	body, kind, contentType, err := j.origin.Body()
-	switch {
-	case err != nil:
+	if err = cmp.Or(err, limits.CheckBody(body)); err != nil {
 		j.fail(err)
-	case int64(len(body)) > limits.MessageBytes:
-		j.fail(fmt.Errorf("the body has %d bytes, and host.limits.messageBytes is %d", len(body), limits.MessageBytes))
-	default:
-		j.start(&pb.Message{Body: body, Type: kind, ContentType: contentType})
+		return
 	}
+	j.start(&pb.Message{Body: body, Type: kind, ContentType: contentType})
 }
 
 func (j *Job) start(input *pb.Message) {

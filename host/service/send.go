@@ -1,8 +1,8 @@
 package service
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -29,10 +29,7 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 	for i, m := range request.Messages {
 		response.Outcomes[i] = &pb.Outcome{}
 		raw, err := codec.Encode(m)
-		if limit := r.service.limits.MessageBytes; int64(len(m.Body)) > limit {
-			err = fmt.Errorf("the body has %d bytes, and host.limits.messageBytes is %d", len(m.Body), limit)
-		}
-		if err != nil {
+		if err = cmp.Or(r.service.limits.CheckBody(m.Body), err); err != nil {
 			response.Outcomes[i].Failure = h.failure(err, false)
 			continue
 		}
