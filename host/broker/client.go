@@ -79,7 +79,10 @@ func NewClient(config Config, gatewayID, name string, log hclog.Logger) *Client 
 	c.manager = manager{client: c, turn: make(turn, 1), rpc: rpc{address: "/management", paired: true}}
 	c.senders.links = map[destination]*sender{}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.endpoints, _, c.configErr = config.endpoints()
+	var ignored []string
+	if c.endpoints, ignored, c.configErr = config.endpoints(); len(ignored) > 0 {
+		c.log.Info("these options of connectionUrl have no effect", "options", strings.Join(ignored, ", "))
+	}
 	return c
 }
 

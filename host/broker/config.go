@@ -45,10 +45,10 @@ func (e endpoint) String() string {
 	return "amqp://" + net.JoinHostPort(e.host, e.port)
 }
 
-// Check parses the URL, and names the options in it that have no effect. Its errors never quote credentials.
-func (c Config) Check() (ignored []string, err error) {
-	_, ignored, err = c.endpoints()
-	return ignored, err
+// Check parses the URL. Its errors never quote credentials.
+func (c Config) Check() error {
+	_, _, err := c.endpoints()
+	return err
 }
 
 // secretPattern reads a URL in which each authority starts a line.
@@ -69,6 +69,7 @@ func (c Config) Secrets() []string {
 	return slices.DeleteFunc(slices.Compact(secrets), func(s string) bool { return s == "" })
 }
 
+// endpoints also names the options of the URL that have no effect.
 func (c Config) endpoints() (endpoints []endpoint, ignored []string, err error) {
 	text := strings.TrimSpace(c.URL)
 	if strings.Contains(strings.ToLower(text), "endpoint=sb://") {

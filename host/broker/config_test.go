@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"pgregory.net/rapid"
 )
 
@@ -33,6 +34,16 @@ func TestURLForms(t *testing.T) {
 	}
 }
 
+func TestOptionsWithoutEffectAreLogged(t *testing.T) {
+	var lines strings.Builder
+	log := hclog.New(&hclog.LoggerOptions{Output: &lines})
+	NewClient(Config{URL: "amqp://h?amqp.idleTimeout=5"}, "gw", "plain", log).Close()
+	NewClient(Config{URL: "failover:(amqp://a,amqp://b)?jms.prefetchPolicy.all=1&failover.randomize=true"}, "gw", "tuned", log).Close()
+	if got := lines.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, `connection=tuned options="failover.randomize, jms.prefetchPolicy.all"`) {
+		t.Errorf("the log is %q", got)
+	}
+}
+
 func TestFaultyURLsAreExplainedWithoutTheirSecrets(t *testing.T) {
 	for text, words := range map[string]string{
 		"":                                        "must be",
@@ -50,14 +61,14 @@ func TestFaultyURLsAreExplainedWithoutTheirSecrets(t *testing.T) {
 		"Endpoint=sb://h/;SharedAccessKey=s3cret": "SharedAccessKeyName",
 	} {
 		config := Config{URL: text}
-		if _, err := config.Check(); err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "s3cret") {
+		if err := config.Check(); err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: got %v, want %q", text, err, words)
 		}
 		if strings.Contains(text, "s3cret") && !strings.Contains(fmt.Sprint(config.Secrets()), "s3cret") {
 			t.Errorf("%s: the secrets are %q", text, config.Secrets())
 		}
 	}
-	if _, err := (Config{URL: "amqp://h", TLS: &tls.Config{}}).Check(); err == nil {
+	if err := (Config{URL: "amqp://h", TLS: &tls.Config{}}).Check(); err == nil {
 		t.Error("tls was ignored on a plain URL")
 	}
 }

@@ -64,8 +64,7 @@ func (r *reader) connection(n *node, keys *connectionKeys) broker.Config {
 		MaxRetry:     keys.MaxRetry.duration(),
 	}
 	if keys.URL != "" {
-		_, err := connection.Check()
-		r.check(n.near("connectionUrl"), err, "see Connections in docs/configuration.md")
+		r.check(n.near("connectionUrl"), connection.Check(), "see Connecting in docs/brokers.md")
 		r.hide(connection.Secrets()...)
 	}
 	return connection
