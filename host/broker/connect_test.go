@@ -116,6 +116,7 @@ func TestTLSWithAVirtualHost(t *testing.T) {
 		"localhost:":   {URL: address, TLS: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{notForClients}}},
 		"not other":    {URL: address, TLS: &tls.Config{RootCAs: roots, ServerName: "other"}},
 		"virtual host": {URL: brokertest.URL(t), VHost: "missing"},
+		"hung up":      {URL: brokertest.URL(t) + "?amqp.vhost=missing"},
 	} {
 		f := configure(t, config)
 		_, err := f.Connect(f.ctx)

@@ -91,6 +91,14 @@ func TestClientIDAndVirtualHostReachTheWire(t *testing.T) {
 	equal(t, "the subscription's connection", opens[len(opens)-1].Hostname+" "+opens[len(opens)-1].Container, "v2 old")
 }
 
+func TestABrokerThatKnowsOnlyItsOwnVirtualHost(t *testing.T) {
+	_, peer := onPeer(t, brokertest.PeerOptions{Hostname: "depot"})
+	connect(t, peer.URL+"?amqp.vhost=depot").open(&pb.Source{Name: "q"})
+	f := connect(t, peer.URL+"?amqp.vhost=other")
+	_, err := f.Connect(f.ctx)
+	f.says(err, true, "virtual host")
+}
+
 func TestAFilterThatIsNotEchoedIsNeverIgnored(t *testing.T) {
 	f, _ := onPeer(t, brokertest.PeerOptions{Refuse: map[string]string{"secret": "amqp:unauthorized-access"}})
 	f.refused(&pb.Source{Name: "q", Selector: "a = 1"}, "unmatchedQueue")

@@ -47,26 +47,42 @@ type socket struct {
 func dial(ctx context.Context, e endpoint, config *tls.Config, containerID string) (*socket, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	hostname := e.host
-	if vhost := cmp.Or(e.vhost, e.hostname); vhost != "" {
-		hostname = "vhost:" + strings.TrimPrefix(vhost, "vhost:")
-	}
-	s, err := open(ctx, e, config, containerID, hostname)
-	// Only RabbitMQ wants the prefix, and a broker says what it is only after it has been told the name.
-	if err == nil && e.vhost == "" && e.hostname != "" && e.hostname != hostname && s.product != rabbitProduct {
-		s.close()
-		s, err = open(ctx, e, config, containerID, e.hostname)
-	}
-	switch {
+	switch s, err := openVirtualHost(ctx, e, config, containerID); {
 	case err == nil:
 		return s, nil
-	case strings.Contains(err.Error(), loginFailed), strings.Contains(err.Error(), noMechanism):
+	case loginRefused(err):
 		return nil, fmt.Errorf("%v refused the login; check username and password: %w", e, err)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return nil, fmt.Errorf("%v hung up; check the virtual host, the account's access to it, and whether the port needs TLS: %w", e, err)
 	default:
 		return nil, fmt.Errorf("connecting to %v: %w", e, explain(err))
 	}
+}
+
+func loginRefused(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), loginFailed) || strings.Contains(err.Error(), noMechanism))
+}
+
+// openVirtualHost sends amqp.vhost to RabbitMQ with the prefix "vhost:", and to other brokers as written. A broker says
+// what it is only after it has been told the name, and may hang up on one that it does not know, so both are tried.
+func openVirtualHost(ctx context.Context, e endpoint, config *tls.Config, containerID string) (*socket, error) {
+	hostname := e.host
+	if vhost := cmp.Or(e.vhost, e.hostname); vhost != "" {
+		hostname = "vhost:" + strings.TrimPrefix(vhost, "vhost:")
+	}
+	s, err := open(ctx, e, config, containerID, hostname)
+	switch {
+	case e.vhost != "" || e.hostname == "" || e.hostname == hostname, loginRefused(err), err == nil && s.product == rabbitProduct:
+		return s, err
+	case err == nil:
+		s.close()
+	}
+	s, asWritten := open(ctx, e, config, containerID, e.hostname)
+	if asWritten == nil && s.product == rabbitProduct && err != nil {
+		s.close() // Without the prefix, RabbitMQ has opened its default virtual host.
+		return nil, err
+	}
+	return s, asWritten
 }
 
 func open(ctx context.Context, e endpoint, config *tls.Config, containerID, hostname string) (*socket, error) {

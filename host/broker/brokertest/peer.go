@@ -22,6 +22,8 @@ type PeerOptions struct {
 	// With no Username the peer insists on SASL ANONYMOUS.
 	Username string `json:"username,omitempty"`
 	Password string `json:"password,omitempty"`
+	// Hostname, unless empty, makes it hang up on a connection that asks for another.
+	Hostname string `json:"hostname,omitempty"`
 	// LockMs makes it take back a delivery that is neither settled nor renewed in time, as Service Bus does.
 	LockMs int `json:"lockMs,omitempty"`
 	// ChannelMax is the highest channel, and so one less than the number of sessions.
@@ -30,7 +32,6 @@ type PeerOptions struct {
 	EchoFilters      bool `json:"echoFilters,omitempty"`
 	NoEcho           bool `json:"noEcho,omitempty"` // of flows
 	NonClosingDetach bool `json:"nonClosingDetach,omitempty"`
-	Presettled       bool `json:"presettled,omitempty"`
 	// Refuse gives the error condition with which attaching to an address fails.
 	Refuse map[string]string `json:"refuse,omitempty"`
 	// Outcomes answers the first messages to an address: accept, release, reject, or a condition to detach with.

@@ -68,7 +68,6 @@ function deliver(c, entry) {
   const held = { entry, token, delivery: c.link.send(message, tag) };
   c.sent++;
   log('delivered', { address: c.queue, message: entry.message });
-  if (options.presettled) return;
   c.held.add(held);
   lock(c, held);
 }
@@ -140,13 +139,15 @@ function serve() {
   } else {
     container.sasl_server_mechanisms.enable_anonymous();
   }
-  container.on('connection_open', ({ connection }) => log('open', { container: connection.container_id, hostname: connection.hostname }));
+  container.on('connection_open', ({ connection }) => {
+    log('open', { container: connection.container_id, hostname: connection.hostname });
+    if (options.hostname && connection.hostname !== options.hostname) connection.socket.destroy();
+  });
   container.on('sender_open', ({ sender: link }) => {
     const { source } = link;
     if (!admit(link, source)) return;
     link.set_source({ address: source.address, filter: options.echoFilters ? source.filter : undefined });
     if (isManagement(source.address)) return;
-    if (options.presettled) link.local.attach.snd_settle_mode = 1;
     const name = isTopic(source) ? `${link.connection.container_id}/${link.name}` : plain(source.address);
     if (isTopic(source)) subscriptions.set(name, plain(source.address));
     const c = { link, queue: name, held: new Set(), sent: 0, limit: 0, drain: false };
