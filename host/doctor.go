@@ -1,8 +1,10 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -78,7 +80,7 @@ func (e examination) run(ctx context.Context, plan *pb.Plan) {
 		return
 	}
 	status := e.client.Status()
-	e.say(levelOK, "connected to %s %s at %s", status.Product, status.Version, status.Address)
+	e.say(levelOK, "connected to %s at %s", cmp.Or(strings.TrimSpace(status.Product+" "+status.Version), "the broker"), status.Address)
 	if plan.Source != nil {
 		e.source(ctx, service.Named(plan.Source, e.service.Name))
 	}
@@ -92,12 +94,16 @@ func (e examination) source(ctx context.Context, source *pb.Source) {
 	switch {
 	case err != nil:
 		e.say(levelError, "%v", err)
-	case source.Topic:
-		e.say(levelOK, "the topic %q can be subscribed to", source.Name)
 	case !info.Known:
-		e.say(levelOK, "the broker has no objection to the queue %q, and tells nothing more about it", source.Name)
+		e.say(levelOK, "the broker cannot be asked about %q without creating it", source.Name)
+	case source.Topic && (info.Exists || info.Creatable):
+		e.say(levelOK, "the topic %q can be subscribed to", source.Name)
+	case source.Topic:
+		e.say(levelError, "the topic %q or its subscription %q does not exist; create it", source.Name, source.Subscription)
 	case !info.Exists:
-		e.say(levelWarning, "the queue %q does not exist; it will be created if the account may do that", source.Name)
+		e.missing(source.Name, info.Creatable)
+	case info.Messages < 0:
+		e.say(levelOK, "the queue %q can be read", source.Name)
 	default:
 		e.say(levelOK, "the %s queue %q can be read, and has %d messages waiting", info.Type, source.Name, info.Messages)
 	}
@@ -118,9 +124,15 @@ func (e examination) target(ctx context.Context, target *pb.Target) {
 		e.say(levelWarning, "the broker does not tell whether the queue %q can be sent to", target.Name)
 	case info.Exists:
 		e.say(levelOK, "the queue %q exists", target.Name)
-	case target.Create:
-		e.say(levelWarning, "the queue %q does not exist; it will be created if the account may do that", target.Name)
 	default:
-		e.say(levelError, "the queue %q does not exist; create it", target.Name)
+		e.missing(target.Name, target.Create && info.Creatable)
+	}
+}
+
+func (e examination) missing(queue string, willBeCreated bool) {
+	if willBeCreated {
+		e.say(levelWarning, "the queue %q does not exist; it will be created if the account may do that", queue)
+	} else {
+		e.say(levelError, "the queue %q does not exist; create it", queue)
 	}
 }

@@ -1,13 +1,9 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/Azure/go-amqp"
@@ -147,11 +143,6 @@ func (c *Client) placeOf(main *socket, consumer *Consumer) place {
 	return place{}
 }
 
-// subscriptionPlace gives a durable subscription a container id of its own, so that it can move between hosts alone.
-func (c *Client) subscriptionPlace(main *socket, s *pb.Source) place {
-	return place{containerID: cmp.Or(main.endpoint.clientID, c.gatewayID+":"+s.Subscription)}
-}
-
 // receiverOptions asks for no settle modes: go-amqp answers a broker that grants others with a closing detach.
 func receiverOptions(p *profile, s *pb.Source) *amqp.ReceiverOptions {
 	o := &amqp.ReceiverOptions{Name: "sluice-" + rand.Text(), Credit: -1}
@@ -171,45 +162,6 @@ func receiverOptions(p *profile, s *pb.Source) *amqp.ReceiverOptions {
 		o.Filters = append(o.Filters, amqp.NewLinkFilter(noLocalFilter, noLocalCode, "NoLocalFilter{}"))
 	}
 	return o
-}
-
-// Unsubscribe ends a subscription, durable or not, with its backlog and any Consumer of it. It leaves a queue alone.
-func (c *Client) Unsubscribe(ctx context.Context, source *pb.Source) error {
-	if !source.Topic {
-		return nil
-	}
-	c.mu.Lock()
-	consumers := slices.Collect(maps.Keys(c.consumers))
-	c.mu.Unlock()
-	var err error
-	for _, consumer := range consumers {
-		if consumer.source.Topic && consumer.source.Subscription == source.Subscription {
-			err = errors.Join(err, consumer.Close(ctx))
-		}
-	}
-	if source.Durable {
-		err = c.unsubscribe(ctx, source)
-	}
-	if err != nil {
-		return fmt.Errorf("ending the subscription %q: %w", source.Subscription, explain(err))
-	}
-	return nil
-}
-
-func (c *Client) unsubscribe(ctx context.Context, source *pb.Source) error {
-	main, err := c.connect(ctx)
-	if err != nil {
-		return err
-	}
-	switch p := main.profile; {
-	case p.listenOnly:
-		return nil // It cannot have been made.
-	case p.managed:
-		return c.manager.deleteQueue(ctx, c.subscriptionQueue(source))
-	case p.locks:
-		return refuse("subscriptions on Service Bus cannot be deleted over AMQP; delete it in Azure")
-	}
-	return c.visit(ctx, c.subscriptionPlace(main, source), main.profile.source(source), receiverOptions(main.profile, source), true)
 }
 
 // visit attaches with no credit and leaves again. A closing detach is how a JMS broker is told to unsubscribe.

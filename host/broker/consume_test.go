@@ -145,7 +145,7 @@ func TestInspectTouchesNothing(t *testing.T) {
 	for queue, want := range map[string]broker.QueueInfo{
 		limited:   {Exists: true, Known: true, Type: "quorum", Messages: 2, DeliveryLimit: 20},
 		unlimited: {Exists: true, Known: true, Type: "quorum"},
-		missing:   {Known: true, Messages: -1},
+		missing:   {Known: true, Creatable: true, Messages: -1},
 	} {
 		info, err := f.Inspect(f.ctx, &pb.Source{Name: queue})
 		f.ok(err)

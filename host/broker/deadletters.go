@@ -16,11 +16,7 @@ func (c *Client) DeadLetterSource(ctx context.Context, source *pb.Source, overri
 		return nil, false, err
 	}
 	p := main.profile
-	name := p.plain(source.Name)
-	if source.Topic {
-		name = c.subscriptionQueue(source)
-	}
-	queue = &pb.Source{Name: cmp.Or(override, name+".dlq")}
+	queue = &pb.Source{Name: cmp.Or(override, c.queueOf(p, source)+".dlq")}
 	switch {
 	case p.listenOnly:
 		return nil, false, main.unsupported("moving a message to a dead letter queue")
@@ -49,12 +45,8 @@ func (c *Client) ResendTarget(ctx context.Context, source *pb.Source) (*pb.Targe
 	case source.Durable:
 		return &pb.Target{Name: c.subscriptionQueue(source)}, nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for consumer := range c.consumers {
-		if consumer.source.Topic && consumer.source.Subscription == source.Subscription {
-			return &pb.Target{Name: consumer.queue}, nil
-		}
+	if open := c.subscribers(source); len(open) > 0 {
+		return &pb.Target{Name: open[0].queue}, nil
 	}
 	return nil, refuse("the subscription %q is not durable, and is not open on this host; resend through the host that runs it", source.Subscription)
 }

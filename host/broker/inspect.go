@@ -13,6 +13,8 @@ import (
 type QueueInfo struct {
 	// Exists means something only if Known: some brokers cannot be asked without creating the queue.
 	Exists, Known bool
+	// Creatable is set for a missing queue that Sluice would declare.
+	Creatable bool
 	// Type is RabbitMQ's: classic, quorum or stream.
 	Type string
 	// Messages counts those that no consumer holds; -1 is unknown.
@@ -41,10 +43,7 @@ func (c *Client) inspect(ctx context.Context, main *socket, source *pb.Source) (
 	}
 	address := p.source(source)
 	if p.managed {
-		name := p.plain(source.Name)
-		if source.Topic {
-			name = c.subscriptionQueue(source)
-		}
+		name := c.queueOf(p, source)
 		q, err := c.manager.queue(ctx, name)
 		if err == nil {
 			err = q.suits(source)

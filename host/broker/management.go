@@ -63,14 +63,14 @@ type rabbitQueue struct {
 }
 
 func (m *manager) queue(ctx context.Context, name string) (rabbitQueue, error) {
-	q := rabbitQueue{QueueInfo: QueueInfo{Known: true, Messages: -1}}
+	q := rabbitQueue{QueueInfo: QueueInfo{Known: true, Creatable: true, Messages: -1}}
 	status, value, err := m.do(ctx, http.MethodGet, rabbitQueueAddress(name), nil)
 	if err != nil || status == http.StatusNotFound {
 		return q, err
 	}
 	fields, _ := value.(table)
 	arguments, _ := fields["arguments"].(table)
-	q.Exists = true
+	q.Exists, q.Creatable = true, false
 	q.Type, _ = fields["type"].(string)
 	q.durable, _ = fields["durable"].(bool)
 	q.autoDelete, _ = fields["auto_delete"].(bool)

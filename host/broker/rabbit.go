@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"fmt"
 	"net/url"
 	"strings"
 
@@ -16,8 +14,6 @@ const (
 	// rabbitSessions stays under the 64 at which RabbitMQ closes the connection.
 	rabbitSessions = 60
 	rabbitTopics   = "amq.topic"
-	// maxSubscriptionQueue leaves room for a suffix within the 255 bytes of a queue's name.
-	maxSubscriptionQueue = 220
 )
 
 func rabbitQueueAddress(name string) string { return "/queues/" + url.PathEscape(name) }
@@ -59,17 +55,6 @@ func rabbitTarget(t *pb.Target) string {
 	}
 	return rabbitQueueAddress(rabbitQueueName(t.Name))
 }
-
-// subscriptionQueue names the queue behind a subscription, and is the stem of its dead letter queue on any broker.
-func (c *Client) subscriptionQueue(s *pb.Source) string {
-	name := "sluice." + strings.NewReplacer("%", "%25", ".", "%2E").Replace(c.gatewayID) + "." + s.Subscription
-	if len(name) > maxSubscriptionQueue {
-		return strings.ToValidUTF8(name[:maxSubscriptionQueue-len(digest(name))], "") + digest(name)
-	}
-	return name
-}
-
-func digest(s string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s))) }
 
 // declare creates whatever a source lacks on RabbitMQ 4, and gives the queue to read.
 func (c *Client) declare(ctx context.Context, s *pb.Source) (queue string, err error) {

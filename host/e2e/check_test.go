@@ -68,3 +68,19 @@ func TestAnAdapterFileRunsAgainstAFreshBroker(t *testing.T) {
 	rabbit.Publish(queue, "41")
 	g.expectTopics(map[string]string{"stock/levels": "41"})
 }
+
+func TestDoctorKnowsThatNothingIsCreatedOnServiceBus(t *testing.T) {
+	t.Parallel()
+	peer := brokertest.NewPeer(t, brokertest.PeerOptions{
+		Username: "policy", Password: "policy-key",
+		Refuse: map[string]string{"absent": "amqp:not-found", "news/subscriptions/reader": "amqp:not-found"},
+	})
+	connection := obj{"connectionUrl": peer.ConnectionString}
+	g := newGateway(t, servicesOf(
+		listenerOn(t, "there", "orders", connection),
+		listenerOn(t, "missing", "absent", connection),
+		serviceOf(t, "reader", "TOPIC_LISTENER", obj{"sourceName": "news", "amqpServerConnection": connection}, nil)))
+	code, text := g.try(nil, "doctor", "-c", "sluice.json")
+	equal(t, "the exit code", []int{code}, 1)
+	contains(t, text, "connected to the broker at", "the queue \"orders\" can be read\n", `"absent" does not exist; create it`, `subscription "reader" does not exist`)
+}
