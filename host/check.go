@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/sluice-gateway/sluice/host/broker/codec"
 	"github.com/sluice-gateway/sluice/host/config"
-	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
 	"github.com/sluice-gateway/sluice/host/service"
-	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
 // workbench is a configuration and its plugins, with no store, broker or API.
@@ -24,12 +20,18 @@ type workbench struct {
 }
 
 func openWorkbench(ctx context.Context, o Options) (*workbench, error) {
-	w := &workbench{config: config.Default()}
-	if o.ConfigFile != "" {
-		if w.config, w.faults = config.Load(o.ConfigFile); w.config == nil {
-			return nil, w.faults
-		}
+	if o.ConfigFile == "" {
+		return newWorkbench(ctx, o, config.Default(), nil)
 	}
+	c, faults := config.Load(o.ConfigFile)
+	return newWorkbench(ctx, o, c, faults)
+}
+
+func newWorkbench(ctx context.Context, o Options, c *config.Config, faults config.Faults) (*workbench, error) {
+	if c == nil {
+		return nil, faults
+	}
+	w := &workbench{config: c, faults: faults}
 	settings := o.settings(w.config.Host)
 	settings.Log.Level = cmp.Or(o.LogLevel, "warn")
 	w.Secrets = &secret.Set{}
@@ -53,7 +55,12 @@ func (w *workbench) assemble(ctx context.Context) (service.Assemblies, error) {
 
 // Check gives every fault of a configuration as config.Faults. It touches no broker.
 func Check(ctx context.Context, o Options) error {
-	w, err := openWorkbench(ctx, o)
+	c, faults := config.Load(o.ConfigFile)
+	return check(ctx, o, c, faults)
+}
+
+func check(ctx context.Context, o Options, c *config.Config, faults config.Faults) error {
+	w, err := newWorkbench(ctx, o, c, faults)
 	if err != nil {
 		return err
 	}
@@ -70,63 +77,4 @@ func Plugins(ctx context.Context, o Options) ([]plugin.Binary, error) {
 	}
 	defer w.Plugins.Close()
 	return w.Plugins.Binaries(), nil
-}
-
-// Trial is a message and the chain to try it on.
-type Trial struct {
-	// Service names the service whose chain and topic template to use. It may be empty if the file has only one.
-	Service string
-	// Converters, if any, are the chain instead.
-	Converters []config.Component
-	// Message is the sample, unless Raw holds an AMQP message.
-	Message *pb.Message
-	Raw     []byte
-}
-
-// Step is what one step of a trial made of the message.
-type Step = pipeline.Step
-
-// Try pushes a message through a chain, one converter at a time. Nothing is published or sent.
-func Try(ctx context.Context, o Options, t Trial) ([]Step, error) {
-	w, err := openWorkbench(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	defer w.Plugins.Close()
-	assembly, err := w.chainOf(ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	if t.Raw == nil {
-		// Encoded and read back, the sample is what a broker would have delivered.
-		if t.Raw, err = codec.Encode(t.Message); err != nil {
-			return nil, err
-		}
-	}
-	var chain []*pipeline.Stage
-	for _, converter := range assembly.Converters {
-		chain = append(chain, service.Stages(converter)...)
-	}
-	job := pipeline.Read(t.Raw, assembly.Plan.GetSource().GetName(), w.config.Host.Limits)
-	return pipeline.Try(ctx, job, chain, assembly.Template), nil
-}
-
-func (w *workbench) chainOf(ctx context.Context, t Trial) (*service.Assembly, error) {
-	if len(w.faults) > 0 {
-		return nil, w.faults
-	}
-	if len(t.Converters) > 0 {
-		return w.Chain(ctx, t.Converters)
-	}
-	var names []string
-	for _, c := range w.config.Services {
-		if c.Name == t.Service || t.Service == "" && len(w.config.Services) == 1 {
-			return w.Assemble(ctx, c)
-		}
-		names = append(names, c.Name)
-	}
-	if len(names) == 0 {
-		return nil, errors.New("there is no chain to try: name converters, or a configuration file with a service")
-	}
-	return nil, fmt.Errorf("name the service whose chain to try, one of %q", names)
 }

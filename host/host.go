@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/signal"
 	"runtime"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -54,7 +56,7 @@ func (o Options) settings(h config.Host) config.Host {
 func Run(ctx context.Context, o Options) error {
 	c, faults := config.Load(o.ConfigFile)
 	if len(faults) > 0 {
-		return cmp.Or(Check(ctx, o), error(faults)) // Check adds the faults that only plugins can show
+		return check(ctx, o, c, faults) // adds the faults that only plugins can show
 	}
 	settings, secrets := o.settings(c.Host), &secret.Set{}
 	secrets.Add(c.Secrets...)
@@ -75,6 +77,9 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 	// touched cost no memory, and count as heap.
 	defer runtime.KeepAlive(make([]byte, 16<<20))
 
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP) // first and never undone, or a SIGHUP during the start or the drain would kill the host
+
 	limits, nats := settings.Limits, settings.NATS
 	nats.ID, nats.DataDir, nats.MaxPayload = c.ID, settings.DataDir, int(limits.MessageBytes)
 	node, err := cluster.Join(ctx, nats, log.Named("cluster"))
@@ -94,7 +99,10 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 	pluginsChanged := make(chan struct{}, 1)
 	options.DataDir, options.Host, options.OnChange = settings.DataDir, services.Host(), func() {
 		services.PluginsChanged()
-		nudge(pluginsChanged, struct{}{})
+		select {
+		case pluginsChanged <- struct{}{}:
+		default:
+		}
 	}
 	plugins, err := plugin.Open(ctx, options)
 	if err != nil {
@@ -117,7 +125,7 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 		return err
 	}
 	log.Info("started", "url", server.URL(), "services", len(c.Services))
-	reloader{path: o.ConfigFile, started: c, services: services, log: log, plugins: pluginsChanged}.follow(ctx)
+	reloader{path: o.ConfigFile, started: c, services: services, log: log, hangups: hangups, plugins: pluginsChanged}.follow(ctx)
 	log.Info("draining")
 	return nil
 }

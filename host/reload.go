@@ -3,9 +3,7 @@ package host
 import (
 	"context"
 	"os"
-	"os/signal"
-	"sync"
-	"syscall"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -19,27 +17,23 @@ type reloader struct {
 	started  *config.Config
 	services *service.Set
 	log      hclog.Logger
+	hangups  <-chan os.Signal
 	// plugins tells of a change to them, which may be what a refused file was waiting for.
 	plugins <-chan struct{}
 }
 
 // follow returns when ctx ends.
 func (r reloader) follow(ctx context.Context) {
-	due := make(chan os.Signal, 1)
-	signal.Notify(due, syscall.SIGHUP) // never undone, or a SIGHUP during the drain would kill the host
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	watching.Go(func() {
-		err := config.Watch(ctx, r.path, func() { nudge(due, os.Signal(syscall.SIGHUP)) })
-		if err != nil && ctx.Err() == nil {
-			r.log.Warn("changes to the configuration file will take a SIGHUP", "error", err)
-		}
-	})
+	watch, ticks := r.started.Watch(), time.Tick(config.WatchInterval)
 	for refused := false; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-due:
+		case <-r.hangups:
+		case <-ticks:
+			if !watch.Changed() {
+				continue
+			}
 		case <-r.plugins:
 			if !refused {
 				continue
@@ -49,14 +43,6 @@ func (r reloader) follow(ctx context.Context) {
 		if refused = err != nil; refused {
 			r.log.Error("the configuration file was not reloaded, and nothing has changed", "error", err.Error())
 		}
-	}
-}
-
-// nudge sends on a channel with room for one, unless one is already waiting there.
-func nudge[T any](c chan<- T, value T) {
-	select {
-	case c <- value:
-	default:
 	}
 }
 

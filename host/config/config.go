@@ -25,7 +25,8 @@ type Config struct {
 	// Secrets are those of the whole file, but for the ones that Component.Parameters finds.
 	Secrets []string
 
-	dir       string
+	path, dir string
+	text      []byte
 	diffusion diffusion
 }
 
@@ -86,7 +87,9 @@ func load(data []byte, from *origin) (*Config, Faults) {
 		ID:        keys.ID,
 		Static:    keys.Global.Framework.Mode == "STATIC",
 		Host:      r.host(root.objectAt("host"), keys.Host),
+		path:      from.name,
 		dir:       from.dir,
+		text:      data,
 		diffusion: r.diffusion(root.objectAt("diffusion"), keys.Diffusion),
 	}
 	c.addServices(r, services, c.addShared(r, root.get("sharedConfigs").elements()))

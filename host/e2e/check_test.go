@@ -84,3 +84,10 @@ func TestDoctorKnowsThatNothingIsCreatedOnServiceBus(t *testing.T) {
 	equal(t, "the exit code", []int{code}, 1)
 	contains(t, text, "connected to the broker at", "the queue \"orders\" can be read\n", `"absent" does not exist; create it`, `subscription "reader" does not exist`)
 }
+
+func TestRunNamesTheFaultsOfAPipedFile(t *testing.T) {
+	t.Parallel()
+	code, text := newGateway(t, nil).try(strings.NewReader("servises: []"), "run", "-c", "/dev/stdin")
+	equal(t, "the exit code", []int{code}, 1)
+	contains(t, text, `did you mean "services"`)
+}
