@@ -70,7 +70,7 @@ func TestSecrets(t *testing.T) {
 	_, secrets, faults := serviceType(t, `url: "https://me:p%40ss@localhost/${env:SHORT}/${env:LONG}?api_key=k1&page=2", key: abc,
     headers: {Authorization: Bearer xyz, Accept: text/plain, Idempotency-Key: order}`).Parameters(sinkSchema)
 	wantFaults(t, faults)
-	equal(t, secrets, []string{"T0000/B1111", "Bearer xyz", "p%40ss", "p@ss", "abc", "xyz", "k1"})
+	equal(t, secrets, []string{"Bearer xyz", "T0000/B1111", "abc", "k1", "p%40ss", "p@ss", "xyz"})
 }
 
 func TestFilesAreBesideTheConfiguration(t *testing.T) {

@@ -117,7 +117,7 @@ func (c *Config) addShared(r *reader, entries []*node) []string {
 func (c *Config) addServices(r *reader, entries []*node, shared []string) {
 	first, archives := map[string]*node{}, map[string]*node{}
 	for _, entry := range entries {
-		s := r.service(entry, c.diffusion)
+		s := r.service(entry, c)
 		if name := entry.near("serviceName"); r.claim(first, s.Name, name) && s.ArchiveDir != "" {
 			// Some file systems ignore letter case.
 			r.claim(archives, strings.ToLower(filepath.Join(s.ArchiveDir, s.Name)), name)
@@ -152,27 +152,18 @@ func (r *reader) claim(first map[string]*node, name string, at *node) bool {
 // ParseService reads a service that came through the API, within what Host.API allows. The caller checks that its
 // shared configuration exists. The service is nil only if the document is unreadable.
 func (c *Config) ParseService(document []byte) (*Service, Faults) {
-	r := newReader()
-	root := r.parse(document, c.apiOrigin())
-	if root == nil {
-		return nil, r.faults()
-	}
-	service := r.service(root, c.diffusion)
-	return service, r.faults()
+	return parseAdded(c, document, func(r *reader, root *node) *Service { return r.service(root, c) })
 }
 
 // ParseShared is ParseService for a shared configuration.
 func (c *Config) ParseShared(document []byte) (*Shared, Faults) {
-	r := newReader()
-	root := r.parse(document, c.apiOrigin())
-	if root == nil {
-		return nil, r.faults()
-	}
-	shared := r.shared(root)
-	return shared, r.faults()
+	return parseAdded(c, document, (*reader).shared)
 }
 
-func (c *Config) apiOrigin() *origin {
-	api := c.Host.API
-	return &origin{dir: c.dir, api: &api}
+func parseAdded[T any](c *Config, document []byte, read func(*reader, *node) *T) (added *T, _ Faults) {
+	r := newReader()
+	if root := r.parse(document, &origin{dir: c.dir, api: new(c.Host.API)}); root != nil {
+		added = read(r, root)
+	}
+	return added, r.faults()
 }

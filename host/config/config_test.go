@@ -79,7 +79,7 @@ func TestAdapterFile(t *testing.T) {
 	equal(t, c.ID, "harbour")
 	equal(t, c.Static, true)
 	equal(t, c.Shared[0].Connection, broker.Config{URL: "amqp://localhost:5672", InitialRetry: 5 * time.Millisecond, MaxRetry: 5 * time.Second})
-	equal(t, c.Secrets, []string{"diffusion-pass", "crane-pass"})
+	equal(t, c.Secrets, []string{"crane-pass", "diffusion-pass"})
 
 	listener, poller := c.Services[0], c.Services[1]
 	equal(t, listener.SharedConfig, "quay")
@@ -135,7 +135,7 @@ host:
 	equal(t, []string{h.NATS.Password, h.NATS.ListenPassword}, []string{"", "readers"})
 	equal(t, h.Subscribers[0].AllowedOrigins, []string{"https://example.com"})
 	equal(t, h.Clients, []Client{{Token: "0123", Services: []string{"orders"}}})
-	equal(t, c.Secrets, []string{"readers", "0123"})
+	equal(t, c.Secrets, []string{"0123", "readers"})
 	equal(t, h.Fingerprint() == Default().Host.Fingerprint(), false)
 }
 

@@ -43,7 +43,7 @@ func (r *reader) shared(n *node) *Shared {
 	known := len(r.secrets)
 	keys := section[sharedKeys](r, n)
 	r.checkName(n.near("sharedConfigName"), keys.Name)
-	shared := &Shared{Name: keys.Name, Document: encode(n.written())}
+	shared := &Shared{Name: keys.Name, Document: n.written()}
 	if connection := keys.Config.Application.Connection; connection != nil {
 		shared.Connection = r.connection(n.near("config", "application", "amqpServerConnection"), connection)
 		shared.Fingerprint = fingerprint(connection, connection.TLS.contents())

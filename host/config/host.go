@@ -59,13 +59,6 @@ type API struct {
 	AllowSecretReferences bool `json:"allowSecretReferences"`
 }
 
-// Limits bound what one message, and all together, may cost.
-type Limits struct {
-	MessageBytes, DecompressedBytes, InFlightBytes int64
-	Topics, PathBytes, Depth                       int
-	ConverterTimeout, SinkTimeout                  time.Duration
-}
-
 type milliseconds int64
 
 func (ms milliseconds) duration() time.Duration { return pb.Milliseconds(int64(ms)) }

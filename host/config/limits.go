@@ -1,6 +1,16 @@
 package config
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
+
+// Limits bound what one message, and all together, may cost.
+type Limits struct {
+	MessageBytes, DecompressedBytes, InFlightBytes int64
+	Topics, PathBytes, Depth                       int
+	ConverterTimeout, SinkTimeout                  time.Duration
+}
 
 // CheckBody refuses a body that is too large to receive or send.
 func (l Limits) CheckBody(body []byte) error {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // origin is where a document came from, and what it is trusted with.
@@ -124,9 +125,7 @@ func (n *node) place() string {
 	for at := n; at != nil; at = at.parent {
 		path = at.step + path
 	}
-	if path != "" && path[0] == '.' {
-		path = path[1:]
-	}
+	path = strings.TrimPrefix(path, ".")
 	start := n.origin.at(n.line)
 	if start == "" || path == "" {
 		return start + path
@@ -158,27 +157,30 @@ func (n *node) literal() any {
 	return n.text
 }
 
-// written gives the value with its references unexpanded.
-func (n *node) written() any {
+// tree gives n as maps and slices, with what leaf makes of each scalar.
+func (n *node) tree(leaf func(*node) any) any {
 	switch n.shape {
 	case scalar:
-		return n.literal()
+		return leaf(n)
 	case object:
 		fields := make(map[string]any, len(n.keys))
-		for key, field := range n.fields {
-			fields[key] = field.written()
+		for _, key := range n.keys {
+			fields[key] = n.fields[key].tree(leaf)
 		}
 		return fields
 	case list:
 		items := make([]any, len(n.items))
 		for i, item := range n.items {
-			items[i] = item.written()
+			items[i] = item.tree(leaf)
 		}
 		return items
 	default:
 		return nil
 	}
 }
+
+// written gives n as JSON, with its references unexpanded.
+func (n *node) written() json.RawMessage { return encode(n.tree((*node).literal)) }
 
 // encode is for values that came from a document, which JSON can always hold.
 func encode(value any) []byte {

@@ -52,6 +52,14 @@ func decodeText(data []byte) ([]byte, error) {
 	return text, err
 }
 
+func readText(path string) ([]byte, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return decodeText(data)
+}
+
 // parser builds the nodes of one document.
 type parser struct {
 	*reader

@@ -69,10 +69,7 @@ func (e *expansion) lookup(from *origin, source, name string) string {
 			return e.fail(fmt.Sprintf("the environment variable %q is not set", name), "set it for the sluice process")
 		}
 	} else {
-		data, err := readFile(from.resolve(name))
-		if err == nil {
-			data, err = decodeText(data)
-		}
+		data, err := readText(from.resolve(name))
 		if err != nil {
 			return e.fail(fmt.Sprintf("cannot read %q: %v", name, err), checkPath)
 		}

@@ -65,14 +65,6 @@ func (r *reader) hideHeader(name, value string) {
 	}
 }
 
-// distinct puts longer secrets first, so that one which holds another is hidden whole.
 func distinct(secrets []string) []string {
-	secrets = slices.Clone(secrets)
-	slices.SortFunc(secrets, func(a, b string) int {
-		if len(a) != len(b) {
-			return len(b) - len(a)
-		}
-		return strings.Compare(a, b)
-	})
-	return slices.Compact(secrets)
+	return slices.Compact(slices.Sorted(slices.Values(secrets)))
 }

@@ -118,7 +118,7 @@ var (
 	}
 )
 
-func (r *reader) service(n *node, server diffusion) *Service {
+func (r *reader) service(n *node, c *Config) *Service {
 	known := len(r.secrets)
 	keys := section[serviceKeys](r, n)
 	r.checkName(n.near("serviceName"), keys.Name)
@@ -128,14 +128,14 @@ func (r *reader) service(n *node, server diffusion) *Service {
 		Type:         Component{Name: keys.Type, Place: n.near("serviceType").place()},
 		Paused:       keys.Config.State == "PAUSED",
 		SharedConfig: keys.Config.SharedConfig,
-		TopicSinks:   server.sinks,
+		TopicSinks:   c.diffusion.sinks,
 		FromAPI:      n.origin.api != nil,
-		Document:     encode(n.written()),
+		Document:     n.written(),
 	}
 	config := n.objectAt("config")
 	r.framework(s, config.objectAt("framework"), keys.Config.Framework)
 	certificates := r.application(s, config)
-	s.Fingerprint = fingerprint(keys, certificates, server.fingerprint)
+	s.Fingerprint = fingerprint(keys, certificates, c.diffusion.fingerprint)
 	s.Secrets = distinct(r.secrets[known:])
 	return s
 }

@@ -60,10 +60,7 @@ func (r *reader) keyPair(n *node, certFile, keyFile string) []tls.Certificate {
 }
 
 func (r *reader) pem(n *node, path string) ([]byte, bool) {
-	data, err := readFile(path)
-	if err == nil {
-		data, err = decodeText(data)
-	}
+	data, err := readText(path)
 	if err != nil {
 		r.fault(n, "cannot read the file: "+err.Error(), checkPath)
 	}

@@ -50,8 +50,7 @@ func (r *reader) normalise(n *node, declared *jsonschema.Schema, secret bool) an
 // expandAll fixes the values of a plugin's parameters. Their faults wait for Component.Parameters, except that a
 // document from the API is refused at once.
 func (r *reader) expandAll(n *node) any {
-	switch n.shape {
-	case scalar:
+	return n.tree(func(n *node) any {
 		e := n.expand()
 		if e.problem != "" && n.origin.api != nil {
 			r.fault(n, e.problem, e.remedy)
@@ -60,21 +59,7 @@ func (r *reader) expandAll(n *node) any {
 			return n.literal()
 		}
 		return e.text
-	case object:
-		fields := map[string]any{}
-		for key, field := range n.fields {
-			fields[key] = r.expandAll(field)
-		}
-		return fields
-	case list:
-		items := make([]any, len(n.items))
-		for i, item := range n.items {
-			items[i] = r.expandAll(item)
-		}
-		return items
-	default:
-		return nil
-	}
+	})
 }
 
 func (r *reader) object(n *node, s *jsonschema.Schema, secret bool) map[string]any {
@@ -233,7 +218,7 @@ func (r *reader) mismatch(n *node, s *jsonschema.Schema) {
 		have = "what its reference gives"
 	}
 	remedy := "write " + describe(typesOf(s))
-	if n.shape != scalar && admits(s, scalar) && slices.Contains(typesOf(s), "string") {
+	if n.shape != scalar && slices.Contains(typesOf(s), "string") {
 		remedy += `, in quotes if it starts with "{" or "["`
 	}
 	r.fault(n, have+" is of the wrong type", remedy)
