@@ -13,9 +13,13 @@ import (
 	"sync"
 )
 
-// shortest is the least length that is hidden. Starring out anything shorter would garble ordinary words, and give the
-// secret away by doing so.
-const shortest = 4
+const (
+	// shortest is the least length that is hidden. Starring out anything shorter would garble ordinary words, and give
+	// the secret away by doing so.
+	shortest = 4
+	// shortestLine is the same for one line of a longer secret, which may well be a brace or a common word.
+	shortestLine = 20
+)
 
 // Set is the secrets that a host has seen. None is forgotten, because an error may outlive its configuration. The
 // zero value is empty and ready.
@@ -37,9 +41,12 @@ func (s *Set) Add(secrets ...string) {
 		if len(secret) < shortest {
 			continue
 		}
-		inJSON, _ := json.Marshal(secret) // a string always marshals
-		for _, form := range []string{secret, unquote(string(inJSON)), unquote(strconv.Quote(secret)), url.QueryEscape(secret), url.PathEscape(secret)} {
-			s.forms[form] = true
+		s.add(secret)
+		// A text log indents the lines of a value, and a plugin's output is logged line by line.
+		for line := range strings.Lines(secret) {
+			if line = strings.TrimSpace(line); len(line) >= shortestLine {
+				s.add(line)
+			}
 		}
 	}
 	if len(s.forms) == known {
@@ -51,6 +58,18 @@ func (s *Set) Add(secrets ...string) {
 		pairs = append(pairs, form, "***")
 	}
 	s.replacer = strings.NewReplacer(pairs...)
+}
+
+// add notes each way that an error may write a secret, and each way that a log may then escape that.
+func (s *Set) add(secret string) {
+	for _, form := range []string{secret, inJSON(secret), unquote(strconv.Quote(secret)), url.QueryEscape(secret), url.PathEscape(secret)} {
+		s.forms[form], s.forms[inJSON(form)], s.forms[strings.ReplaceAll(form, `"`, `\"`)] = true, true, true
+	}
+}
+
+func inJSON(text string) string {
+	quoted, _ := json.Marshal(text) // a string always marshals
+	return unquote(string(quoted))
 }
 
 func unquote(quoted string) string { return quoted[1 : len(quoted)-1] }
