@@ -2,7 +2,8 @@ package codec
 
 import (
 	"strconv"
-	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // appendJSON writes an item that Parse has checked. A map keeps its order.
@@ -53,24 +54,7 @@ func closeJSON(out []byte, bracket byte) []byte {
 	return append(out, bracket)
 }
 
-// appendQuoted writes a JSON string. Unlike encoding/json it appends, and leaves HTML's characters alone.
 func appendQuoted(out, text []byte) []byte {
-	const hex = "0123456789abcdef"
-	if !utf8.Valid(text) {
-		text = []byte(validText(text))
-	}
-	out = append(out, '"')
-	for _, b := range text {
-		switch {
-		case b == '"' || b == '\\':
-			out = append(out, '\\', b)
-		case b == '\n':
-			out = append(out, '\\', 'n')
-		case b < ' ':
-			out = append(out, '\\', 'u', '0', '0', hex[b>>4], hex[b&15])
-		default:
-			out = append(out, b)
-		}
-	}
-	return append(out, '"')
+	out, _ = jsontext.AppendQuote(out, text) // The error only says that it has replaced what is not UTF-8.
+	return out
 }
