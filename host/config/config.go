@@ -7,9 +7,7 @@ package config
 
 import (
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -92,7 +90,8 @@ func load(data []byte, from *origin) (*Config, Faults) {
 		text:      data,
 		diffusion: r.diffusion(root.objectAt("diffusion"), keys.Diffusion),
 	}
-	c.addServices(r, services, c.addShared(r, root.get("sharedConfigs").elements()))
+	from.shared = c.addShared(r, root.get("sharedConfigs").elements())
+	c.addServices(r, services)
 	c.Secrets = distinct(r.secrets)
 	return c, r.faults()
 }
@@ -104,31 +103,23 @@ func isService(root *node) bool {
 }
 
 // addShared gives the names that services may use.
-func (c *Config) addShared(r *reader, entries []*node) []string {
+func (c *Config) addShared(r *reader, entries []*node) map[string]*node {
 	first := map[string]*node{}
 	for _, entry := range entries {
 		if shared := r.shared(entry); r.claim(first, shared.Name, entry.near("sharedConfigName")) {
 			c.Shared = append(c.Shared, shared)
 		}
 	}
-	return slices.Sorted(maps.Keys(first))
+	return first
 }
 
-func (c *Config) addServices(r *reader, entries []*node, shared []string) {
+func (c *Config) addServices(r *reader, entries []*node) {
 	first, archives := map[string]*node{}, map[string]*node{}
 	for _, entry := range entries {
 		s := r.service(entry, c)
 		if name := entry.near("serviceName"); r.claim(first, s.Name, name) && s.ArchiveDir != "" {
 			// Some file systems ignore letter case.
 			r.claim(archives, strings.ToLower(filepath.Join(s.ArchiveDir, s.Name)), name)
-		}
-		if _, known := slices.BinarySearch(shared, s.SharedConfig); s.SharedConfig != "" && !known {
-			remedy := `add it under "sharedConfigs"`
-			if len(shared) > 0 {
-				remedy = choose(s.SharedConfig, shared)
-			}
-			at := entry.near("config", "sharedConfigName")
-			r.fault(at, fmt.Sprintf("there is no shared configuration %q", at.text), remedy)
 		}
 		if s.Type.Name != "" {
 			c.Services = append(c.Services, s)

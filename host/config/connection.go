@@ -2,6 +2,9 @@ package config
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/sluice-gateway/sluice/host/broker"
 )
@@ -50,6 +53,19 @@ func (r *reader) shared(n *node) *Shared {
 	}
 	shared.Secrets = distinct(r.secrets[known:])
 	return shared
+}
+
+// checkShared holds a name to the shared configurations of the file that uses it.
+func (r *reader) checkShared(n *node, name string) {
+	known := n.origin.shared
+	if name == "" || known == nil || known[name] != nil {
+		return
+	}
+	remedy := `add it under "sharedConfigs"`
+	if len(known) > 0 {
+		remedy = choose(name, slices.Sorted(maps.Keys(known)))
+	}
+	r.fault(n, fmt.Sprintf("there is no shared configuration %q", n.text), remedy)
 }
 
 func (r *reader) connection(n *node, keys *connectionKeys) broker.Config {

@@ -17,6 +17,8 @@ type origin struct {
 	dir string
 	// api is nil unless the document came through the API.
 	api *API
+	// shared holds the names of a file's shared configurations. It is nil where only a running host knows them.
+	shared map[string]*node
 }
 
 type shape int

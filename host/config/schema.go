@@ -12,10 +12,12 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// The formats that steer the walk. Plugins know the first two.
+// The formats that steer the walk. Plugins know the first three.
 const (
 	formatFile = "file"
 	formatPath = "path"
+	// formatShared is the name of a shared configuration.
+	formatShared = "shared-config"
 	// formatVerbatim is text that is never expanded.
 	formatVerbatim = "verbatim"
 	// formatPublic is text that is no secret, even if it came from a reference.
@@ -53,7 +55,7 @@ func compile(text string) (*jsonschema.Schema, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // A schema may refer to nothing outside itself.
 	compiler.AssertFormat()                          // Otherwise the compiled schema forgets its formats.
-	for _, name := range []string{formatFile, formatPath, formatVerbatim, formatPublic, formatSkipped, formatDeferred} {
+	for _, name := range []string{formatFile, formatPath, formatShared, formatVerbatim, formatPublic, formatSkipped, formatDeferred} {
 		compiler.RegisterFormat(&jsonschema.Format{Name: name, Validate: func(any) error { return nil }})
 	}
 	const address = "sluice:///parameters"

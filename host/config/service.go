@@ -55,13 +55,15 @@ type Service struct {
 	Document json.RawMessage
 	// Secrets lacks the ones that Component.Parameters finds.
 	Secrets []string
+
+	maxPathBytes int
 }
 
 type serviceKeys struct {
 	Name   string `json:"serviceName" jsonschema:"required,minLength=1,format=public"`
 	Type   string `json:"serviceType" jsonschema:"required,minLength=1,format=public"`
 	Config struct {
-		SharedConfig string        `json:"sharedConfigName" jsonschema:"format=public"`
+		SharedConfig string        `json:"sharedConfigName" jsonschema:"format=shared-config"`
 		State        string        `json:"state" jsonschema:"enum=ACTIVE,enum=PAUSED,default=ACTIVE"`
 		Framework    frameworkKeys `json:"framework"`
 		Application  deferred      `json:"application"`
@@ -131,6 +133,7 @@ func (r *reader) service(n *node, c *Config) *Service {
 		TopicSinks:   c.diffusion.sinks,
 		FromAPI:      n.origin.api != nil,
 		Document:     n.written(),
+		maxPathBytes: c.Host.Limits.PathBytes,
 	}
 	config := n.objectAt("config")
 	r.framework(s, config.objectAt("framework"), keys.Config.Framework)

@@ -117,6 +117,8 @@ func (r *reader) scalar(n *node, s *jsonschema.Schema, secret bool) any {
 	case value == nil:
 		r.mismatch(n, s)
 	case !isText || format == formatPublic:
+	case format == formatShared:
+		r.checkShared(n, text)
 	case s.Enum != nil && !secret:
 		return r.enum(n, text, s.Enum.Values)
 	case text != "" && (format == formatFile || format == formatPath):

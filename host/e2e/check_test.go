@@ -22,13 +22,16 @@ func TestCheckAndRunReportEveryFaultAtOnce(t *testing.T) {
 		serviceOf(t, "nowhere", "DOCUMENT_LISTEN", application(obj{"sourceName": "q"}), nil),
 		serviceOf(t, "circle", "QUEUE_LISTENER", application(obj{"sourceName": "q", "diffusionTopicTemplate": "a//${b}"}), obj{"deadLetterQueue": "q"}),
 		serviceOf(t, "sender", "DOCUMENT_SEND", application(obj{"targetName": "q"}), obj{"payloadConverters": jq(".")}),
+		serviceOf(t, "onward", "QUEUE_LISTENER", application(obj{"sourceName": "q", "diffusionTopicTemplate": strings.Repeat("a", 1025)}),
+			obj{"sinks": append(component("$AMQP", obj{"targetName": "q"}), component("$AMQP", obj{"targetName": "r", "sharedConfigName": "afar"})...)}),
 		serviceOf(t, "unset", "QUEUE_LISTENER", application(obj{"sourceName": "$SLUICE_TEST_UNSET"}), nil)))
 	for _, verb := range []string{"check", "run"} {
 		code, text := g.try(nil, verb, "-c", "sluice.json")
 		equal(t, verb+"'s exit code", []int{code}, 1)
 		contains(t, text, "sluice.json:", "services[0].config.application.consumerCuont", `"consumerCount"`, `"onError"`, `"QUEUE_LISTENER"`,
 			"selector", "unfinished placeholder", "$JSON_to_String takes JSON", "$JQ", "would go nowhere", "would never run", "SLUICE_TEST_UNSET",
-			"never gives a path", "deadLetterQueue is the source itself")
+			"never gives a path", "deadLetterQueue is the source itself", "host.limits.pathBytes", "$AMQP sends to the service's own source",
+			`no shared configuration "afar"`)
 	}
 	equal(t, "connections to the broker", []int{len(peer.Events("open"))}, 0)
 }

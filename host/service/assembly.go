@@ -14,7 +14,6 @@ import (
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
-	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -80,6 +79,7 @@ func (as Assembler) Assemble(ctx context.Context, c *config.Service) (*Assembly,
 		instance, described := a.use(ctx, pb.Kind_KIND_SINK, sink)
 		a.sinks = append(a.sinks, instance)
 		a.checkFit(output, sink, described)
+		a.faults = append(a.faults, c.CheckLoop(a.Plan.Source, sink, described.GetSchema())...)
 	}
 	if c.Archive != nil {
 		a.archive, _ = a.use(ctx, pb.Kind_KIND_SINK, *c.Archive)
@@ -169,7 +169,7 @@ func (a *assembling) checkPlan() {
 		} else if a.publishes() {
 			// No message's values can mend what is wrong with the text around them.
 			path, _ := template.Fill(func(string) *pb.Value { return pb.Text("x") }, nil)
-			if _, err := topic.CleanPath(path); err != nil {
+			if err := c.CheckPath(path); err != nil {
 				a.fault(c.Type.Place, fmt.Sprintf("the topic template %.80q never gives a path: %v", text, err), "write a template such as prices/${symbol}")
 			}
 		}

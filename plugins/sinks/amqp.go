@@ -16,7 +16,7 @@ type amqpParameters struct {
 	TargetName       string `json:"targetName" jsonschema:"required,minLength=1" jsonschema_description:"The queue or topic, with ${name} placeholders as in a topic template. A missing queue is created, unless its name has placeholders."`
 	TargetType       string `json:"targetType" jsonschema:"enum=QUEUE,enum=TOPIC,default=QUEUE" jsonschema_description:"What targetName names."`
 	Exchange         string `json:"exchange" jsonschema_description:"For a topic on RabbitMQ: the exchange, if not amq.topic."`
-	SharedConfigName string `json:"sharedConfigName" jsonschema_description:"The shared connection to send on. Left out, it is the service's own."`
+	SharedConfigName string `json:"sharedConfigName" jsonschema:"format=shared-config" jsonschema_description:"The shared connection to send on. Left out, it is the service's own."`
 }
 
 // concurrentTargets bounds how many targets of one batch are sent to at once.
