@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/mem"
 )
 
 const (
@@ -16,6 +18,15 @@ const (
 	// workers keep their grown stacks from call to call. Calls beyond them get goroutines of their own.
 	workers = 16
 )
+
+// gRPC's own pool has no size between 32 KiB and 1 MiB, and so clears a whole MiB for each side of a typical batch.
+func init() {
+	pool, err := mem.NewBinaryTieredBufferPool(8, 12, 14, 15, 16, 17, 18, 19, 20)
+	if err != nil {
+		panic(err)
+	}
+	experimental.SetDefaultBufferPool(pool)
+}
 
 // DialOptions are for a client of the protocol, on either side.
 func DialOptions() []grpc.DialOption {
