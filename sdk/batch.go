@@ -18,8 +18,6 @@ const (
 	answerBytes = 32 << 20
 )
 
-var seed = maphash.MakeSeed()
-
 // batch is one Convert or Write call.
 type batch struct {
 	request *pb.BatchRequest
@@ -77,19 +75,15 @@ func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.Bat
 	messages, slab := b.messages(), make([]pb.Outcome, len(request.Messages))
 	outcomes := make([]*pb.Outcome, 0, len(messages))
 	for i := range messages {
-		outcome, body := &slab[i], messages[i].Body
-		before := maphash.Bytes(seed, body)
-		if err := convert(ctx, chain, &messages[i], outcome); err != nil {
+		outcome, before := &slab[i], maphash.Bytes(seed, messages[i].Body)
+		err := convert(ctx, chain, &messages[i], func(m *Message) {
+			size += len(m.Body)
+			outcome.Messages = append(outcome.Messages, m.converted(before))
+		})
+		if err != nil {
 			outcome.Messages, outcome.Failure = nil, toFailure(err)
 		}
 		outcomes = append(outcomes, outcome)
-		for _, m := range outcome.Messages {
-			size += len(m.Body)
-			// The hash tells whether the author has changed the bytes in place.
-			if len(m.Body) == len(body) && maphash.Bytes(seed, m.Body) == before {
-				m.Body, m.SameBody = nil, true
-			}
-		}
 		if outcome.Failure.GetPassing() || size > answerBytes || time.Until(b.due) < 0 {
 			break
 		}
@@ -97,8 +91,8 @@ func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.Bat
 	return b.respond(outcomes)
 }
 
-// convert adds to outcome whatever is left of m at the end of the chain.
-func convert(ctx context.Context, chain []*instance, m *Message, outcome *pb.Outcome) error {
+// convert yields whatever is left of m at the end of the chain.
+func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Message)) error {
 	for i, in := range chain {
 		if err := in.call(ctx, m); err != nil {
 			return err
@@ -115,13 +109,13 @@ func convert(ctx context.Context, chain []*instance, m *Message, outcome *pb.Out
 					part.own()
 				}
 			}
-			if err := convert(ctx, chain[i+1:], part, outcome); err != nil {
+			if err := convert(ctx, chain[i+1:], part, yield); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	outcome.Messages = append(outcome.Messages, m.answer())
+	yield(m)
 	return nil
 }
 

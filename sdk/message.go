@@ -34,6 +34,7 @@ type Message struct {
 	place         // where to get metadata that the host left out
 	changed  bool // metadata is this message's own copy, and has to go back
 
+	checked  checked
 	replaced bool
 	parts    []*Message
 	result   *Message

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"errors"
+	"hash/maphash"
 	"strings"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -25,6 +26,21 @@ func (m *Message) answer() *pb.Message {
 	w := &pb.Message{Body: m.Body, Type: m.Type, ContentType: validText(m.ContentType), Topic: validText(m.Topic)}
 	if m.changed {
 		w.Metadata = m.metadata
+	}
+	return w
+}
+
+// seed is for the hashes of bodies, which tell whether an author has changed the bytes in place.
+var seed = maphash.MakeSeed()
+
+// converted is the answer of a chain, given the hash of the body that entered it. It spares the host what it can.
+func (m *Message) converted(before uint64) *pb.Message {
+	w, now := m.answer(), maphash.Bytes(seed, m.Body)
+	if now == before {
+		w.Body, w.SameBody = nil, true
+	}
+	if now == m.checked.hash {
+		w.JsonDepth = m.checked.depth
 	}
 	return w
 }

@@ -91,5 +91,6 @@ func (p *part) become(m *pb.Message) {
 		// The key in it already has the suffix.
 		p.metadata, p.suffix, m.Metadata = m.Metadata, "", nil
 	}
-	p.message = m
+	// The next plugin must not see the claim, or it could copy it onto another body.
+	p.message, p.checked, m.JsonDepth = m, int(m.JsonDepth), 0
 }

@@ -60,7 +60,8 @@ func (p *Pipeline) publish(ctx context.Context, parts []*part, inOrder bool) err
 	for _, part := range parts {
 		if part.route(p.Template); part.job.failure == nil {
 			m := part.message
-			updates, routed = append(updates, topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body}), append(routed, part)
+			updates = append(updates, topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body, JSONDepth: part.checked})
+			routed = append(routed, part)
 		} else if inOrder {
 			break
 		}

@@ -48,6 +48,7 @@ type part struct {
 	job      *Job
 	message  *pb.Message  // without metadata, which is built only for those who read it
 	metadata *pb.Metadata // set once a plugin has changed it
+	checked  int          // the plugin's json_depth for this body
 	suffix   string       // tells the keys of a split message's parts apart
 	outputs  int          // how many of the topic and the sinks have it
 	result   *pb.Message  // the answer of the latest sink

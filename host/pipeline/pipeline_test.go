@@ -179,3 +179,13 @@ func TestAnUnreadableMessageIsNotCalledEmpty(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAClaimOfJSONDoesNotReachTheNextPlugin(t *testing.T) {
+	p := part{message: &pb.Message{}}
+	if p.become(&pb.Message{JsonDepth: 3}); p.checked != 3 || p.message.JsonDepth != 0 {
+		t.Errorf("the part has %d and its message %d", p.checked, p.message.JsonDepth)
+	}
+	if p.become(&pb.Message{}); p.checked != 0 {
+		t.Error("the claim outlived its body")
+	}
+}

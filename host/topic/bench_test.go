@@ -23,7 +23,7 @@ func prices(topics int) []Update {
 	value := []byte(`{"text":"` + strings.Repeat("x", 245) + `"}`)
 	all := make([]Update, topics)
 	for i := range all {
-		all[i] = Update{fmt.Sprint("prices/", i), pb.Type_TYPE_JSON, value}
+		all[i] = update(fmt.Sprint("prices/", i), pb.Type_TYPE_JSON, value)
 	}
 	return all
 }

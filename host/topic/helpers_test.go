@@ -62,11 +62,15 @@ func (h host) writer(service string, p Properties) *Writer {
 	return must(h.Writer(clustertest.Context(h.t), service, p, nil))
 }
 
+func update(path string, t pb.Type, value []byte) Update {
+	return Update{Path: path, Type: t, Value: value}
+}
+
 // updates reads "path=text".
 func updates(pairs ...string) (all []Update) {
 	for _, pair := range pairs {
 		path, text, _ := strings.Cut(pair, "=")
-		all = append(all, Update{path, pb.Type_TYPE_STRING, []byte(text)})
+		all = append(all, update(path, pb.Type_TYPE_STRING, []byte(text)))
 	}
 	return all
 }

@@ -19,12 +19,12 @@ func TestTypesAndPathsSurviveARestart(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster.Config) {
 		ctx, h := clustertest.Context(t), start(t, c, Limits{})
 		must(h.writer("a b&c", Properties{}).Publish(ctx, []Update{
-			{"/a/*/> .%\r\n\x00\ufffd/", pb.Type_TYPE_STRING, []byte("é\n")},
-			{"b/日本", pb.Type_TYPE_JSON, []byte("{\n \"a\": 1}")},
-			{"c", pb.Type_TYPE_INT64, []byte("-9223372036854775808")},
-			{"d", pb.Type_TYPE_DOUBLE, []byte("1e-7")},
-			{"e", pb.Type_TYPE_BINARY, []byte{0xff}},
-			{"f", pb.Type_TYPE_STRING, nil},
+			update("/a/*/> .%\r\n\x00\ufffd/", pb.Type_TYPE_STRING, []byte("é\n")),
+			update("b/日本", pb.Type_TYPE_JSON, []byte("{\n \"a\": 1}")),
+			update("c", pb.Type_TYPE_INT64, []byte("-9223372036854775808")),
+			update("d", pb.Type_TYPE_DOUBLE, []byte("1e-7")),
+			update("e", pb.Type_TYPE_BINARY, []byte{0xff}),
+			update("f", pb.Type_TYPE_STRING, nil),
 		}))
 		h.shutDown()
 		h = start(t, c, Limits{})
@@ -79,7 +79,7 @@ func TestBadUpdateStopsItsBatch(t *testing.T) {
 		{`created by service "other"`, "memory", pb.Type_TYPE_STRING, ""},
 	} {
 		batch := updates("a="+c.want[:5], "", "b=2")
-		batch[1] = Update{c.path, c.t, []byte(c.value)}
+		batch[1] = update(c.path, c.t, []byte(c.value))
 		stored, err := w.Publish(t.Context(), batch)
 		if _, bad := errors.AsType[*BadUpdate](err); !bad || stored != 1 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("stored %d with %v, want 1 with %q", stored, err, c.want)
@@ -90,11 +90,20 @@ func TestBadUpdateStopsItsBatch(t *testing.T) {
 	h.publish(w, "memory=now on disk")
 }
 
+func TestAPluginsCheckCountsOnlyWithinTheLimits(t *testing.T) {
+	limits := Limits{ValueBytes: 20, Depth: 2}
+	for value, depth := range map[string]int{"[[[]]]": 3, "\"\xff\"": 2, strings.Repeat("1", 21): 2} {
+		if limits.checkValue(Update{Type: pb.Type_TYPE_JSON, Value: []byte(value), JSONDepth: depth}) == nil {
+			t.Errorf("%q passed", value)
+		}
+	}
+}
+
 func TestLargestValues(t *testing.T) {
 	t.Parallel()
 	ctx, h := clustertest.Context(t), start(t, cluster.Config{}, Limits{})
 	value := bytes.Repeat([]byte{7}, 16<<20)
-	must(h.writer("s", Properties{}).Publish(ctx, []Update{{"a", pb.Type_TYPE_BINARY, value}, {"b", pb.Type_TYPE_BINARY, value[:1]}}))
+	must(h.writer("s", Properties{}).Publish(ctx, []Update{update("a", pb.Type_TYPE_BINARY, value), update("b", pb.Type_TYPE_BINARY, value[:1])}))
 	if events := must(h.subscribe("a", "").Next(ctx)); !bytes.Equal(events[0].Value, value) {
 		t.Errorf("got %d other bytes", len(events[0].Value))
 	}
@@ -107,7 +116,7 @@ func TestFullStoreIsAnOutage(t *testing.T) {
 	for range 100 {
 		var batch []Update
 		for i := range 10 {
-			batch = append(batch, Update{fmt.Sprint(safe + i), pb.Type_TYPE_BINARY, make([]byte, 1000)})
+			batch = append(batch, update(fmt.Sprint(safe+i), pb.Type_TYPE_BINARY, make([]byte, 1000)))
 		}
 		stored, err := w.Publish(clustertest.Context(t), batch)
 		if safe += stored; err != nil {

@@ -11,7 +11,8 @@ import (
 )
 
 // checkValue makes sure that a value can be shown to subscribers as its type.
-func (l Limits) checkValue(t pb.Type, value []byte) error {
+func (l Limits) checkValue(u Update) error {
+	t, value := u.Type, u.Value
 	if len(value) > l.ValueBytes {
 		return fmt.Errorf("the value has %d bytes and the limit for a topic value is %d (host.limits.messageBytes)", len(value), l.ValueBytes)
 	}
@@ -22,7 +23,10 @@ func (l Limits) checkValue(t pb.Type, value []byte) error {
 	case pb.Type_TYPE_STRING:
 		valid = utf8.Valid(value)
 	case pb.Type_TYPE_JSON:
-		err := pb.CheckJSON(value, l.Depth)
+		var err error
+		if u.JSONDepth == 0 || u.JSONDepth > l.Depth {
+			err = pb.CheckJSON(value, l.Depth)
+		}
 		if errors.Is(err, pb.ErrTooDeep) {
 			return fmt.Errorf("the JSON value is nested deeper than the limit of %d (host.limits.nestingDepth)", l.Depth)
 		}

@@ -17,6 +17,8 @@ type Update struct {
 	Path  string
 	Type  pb.Type
 	Value []byte
+	// JSONDepth, if not 0, says that Value is known to be JSON with at most that many levels.
+	JSONDepth int
 }
 
 // BadUpdate is the fault of one update. Trying it again will not help.
@@ -101,7 +103,7 @@ func (w *Writer) check(records []record, updates []Update) ([]record, error) {
 		if len(w.stream.prefix)+3*len(path) > maxSubjectBytes && len(w.stream.subject(path)) > maxSubjectBytes {
 			return records, fmt.Errorf("the topic path %.80q is past the limit of %d bytes for a NATS subject", path, maxSubjectBytes)
 		}
-		if err := limits.checkValue(u.Type, u.Value); err != nil {
+		if err := limits.checkValue(u); err != nil {
 			return records, fmt.Errorf("topic %.80q: %w", path, err)
 		}
 		records = append(records, record{stamp: stamp{size: len(u.Value)}, path: path, origin: w.origins[u.Type], value: u.Value})

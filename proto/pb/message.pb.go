@@ -101,7 +101,10 @@ type Message struct {
 	// In an answer: absent means unchanged; present replaces all of it.
 	Metadata *Metadata `protobuf:"bytes,5,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// Only in an answer to a batch: the body is left out, because it is that of the message in the request.
-	SameBody      bool `protobuf:"varint,6,opt,name=same_body,json=sameBody,proto3" json:"same_body,omitempty"`
+	SameBody bool `protobuf:"varint,6,opt,name=same_body,json=sameBody,proto3" json:"same_body,omitempty"`
+	// Only in a converter's answer: if not 0, the plugin has found the body to be one JSON document with at most this many
+	// levels, and the host need not read it again.
+	JsonDepth     uint32 `protobuf:"varint,7,opt,name=json_depth,json=jsonDepth,proto3" json:"json_depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +179,13 @@ func (x *Message) GetSameBody() bool {
 		return x.SameBody
 	}
 	return false
+}
+
+func (x *Message) GetJsonDepth() uint32 {
+	if x != nil {
+		return x.JsonDepth
+	}
+	return 0
 }
 
 type Metadata struct {
@@ -701,14 +711,16 @@ var File_message_proto protoreflect.FileDescriptor
 
 const file_message_proto_rawDesc = "" +
 	"\n" +
-	"\rmessage.proto\x12\tsluice.v1\"\xc9\x01\n" +
+	"\rmessage.proto\x12\tsluice.v1\"\xe8\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12#\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x0f.sluice.v1.TypeR\x04type\x12!\n" +
 	"\fcontent_type\x18\x03 \x01(\tR\vcontentType\x12\x14\n" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12/\n" +
 	"\bmetadata\x18\x05 \x01(\v2\x13.sluice.v1.MetadataR\bmetadata\x12\x1b\n" +
-	"\tsame_body\x18\x06 \x01(\bR\bsameBody\"\xca\x04\n" +
+	"\tsame_body\x18\x06 \x01(\bR\bsameBody\x12\x1d\n" +
+	"\n" +
+	"json_depth\x18\a \x01(\rR\tjsonDepth\"\xca\x04\n" +
 	"\bMetadata\x12C\n" +
 	"\n" +
 	"properties\x18\x01 \x03(\v2#.sluice.v1.Metadata.PropertiesEntryR\n" +
