@@ -372,8 +372,10 @@ func TestAHostWaitsForItsNATSServer(t *testing.T) {
 		g.awaitLog("waiting for NATS", 1)
 	}
 	stopped.stop()
+	patient.signal(syscall.SIGHUP)
 	server.start()
 	patient.awaitStarted()
+	patient.awaitLog("reloaded the configuration file", 1)
 	patient.expectHosts("")
 }
 
