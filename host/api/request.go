@@ -63,6 +63,18 @@ func (c call) count(key string, fallback int) (int, error) {
 	return n, nil
 }
 
+// precondition holds a PUT to "If-None-Match: *", which only adds, or to "If-Match: *", which only changes.
+func (c call) precondition(kind string, exists bool) error {
+	switch {
+	case exists && c.Header.Get("If-None-Match") == "*":
+		return refuse(http.StatusPreconditionFailed, "the %s %q exists already; update it instead", kind, c.name())
+	case !exists && c.Header.Get("If-Match") == "*":
+		return refuse(http.StatusPreconditionFailed,
+			"no %s %q has been added; add it instead, or change it in the configuration file if it is there", kind, c.name())
+	}
+	return nil
+}
+
 // fields reads the repeated parameter field=LABEL=VALUE.
 func (c call) fields() (map[string]string, error) {
 	fields, err := ParseFields(c.URL.Query()["field"])

@@ -51,12 +51,8 @@ func (s *Server) putService(c call) error {
 		return err
 	}
 	_, err = s.Services.Get(c.name())
-	exists := err == nil
-	switch {
-	case exists && c.Header.Get("If-None-Match") == "*":
-		return refuse(http.StatusPreconditionFailed, "the service %q exists already; update it instead", c.name())
-	case !exists && c.Header.Get("If-Match") == "*":
-		return refuse(http.StatusPreconditionFailed, "there is no service %q; add it instead", c.name())
+	if err := c.precondition("service", err == nil); err != nil {
+		return err
 	}
 	return s.withStatus(c)(s.Services.Put(c.Context(), c.name(), document))
 }
@@ -72,9 +68,19 @@ func (s *Server) removeService(c call) error {
 	return c.json(map[string]string{"removed": c.name()})
 }
 
+// sharedKeys starts the key under which package service stores a shared configuration that was added through the API.
+const sharedKeys = "shared/"
+
 func (s *Server) putShared(c call) error {
 	document, err := c.body(maxDocumentBytes)
 	if err != nil {
+		return err
+	}
+	stored, err := s.Node.State().Get(c.Context(), sharedKeys+c.name())
+	if err != nil {
+		return blame(http.StatusServiceUnavailable, err)
+	}
+	if err := c.precondition("shared configuration", stored != nil); err != nil {
 		return err
 	}
 	if err := s.Services.PutShared(c.Context(), c.name(), document); err != nil {
