@@ -97,7 +97,7 @@ func decode(raw []byte, maxDepth int) (*Message, error) {
 	if m.Body, m.Type, m.ContentType, err = parsed.Body(); err != nil {
 		return nil, err
 	}
-	return new(Show(m)), nil
+	return new(show(m)), nil
 }
 
 func (s *Server) resendDeadLetters(c call) error {

@@ -20,8 +20,7 @@ type Message struct {
 	Headers     map[string]json.RawMessage `json:"headers,omitempty"`
 }
 
-// Show gives the API's form of a message.
-func Show(m *pb.Message) Message {
+func show(m *pb.Message) Message {
 	metadata := m.GetMetadata()
 	shown := Message{
 		Type: m.GetType().Name(), ContentType: m.GetContentType(), Topic: m.GetTopic(),
@@ -36,11 +35,11 @@ func Show(m *pb.Message) Message {
 	return shown
 }
 
-// ShowAll is Show for each of the messages. It never gives nil.
+// ShowAll gives the API's form of each of the messages. It never gives nil.
 func ShowAll(messages []*pb.Message) []Message {
 	shown := make([]Message, len(messages))
 	for i, m := range messages {
-		shown[i] = Show(m)
+		shown[i] = show(m)
 	}
 	return shown
 }

@@ -6,6 +6,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/sluice-gateway/sluice/host/service"
 )
 
 // metric is one family of samples.
@@ -39,7 +41,7 @@ var (
 	topicsCount = gauge("topics", "Topics in the store.")
 )
 
-var pauseReasons = []string{"REQUESTED", "DISCONNECTED", "APPLICATION_ERROR"}
+var pauseReasons = []string{service.Requested, service.Disconnected, service.ApplicationError}
 
 func (s *Server) metrics() func(call) error {
 	registry := prometheus.NewRegistry()

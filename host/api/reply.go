@@ -34,18 +34,18 @@ func blame(status int, err error) error {
 }
 
 func statusOf(err error) int {
-	var faults config.Faults
-	var given statusError
+	_, isFaults := errors.AsType[config.Faults](err)
+	given, isGiven := errors.AsType[statusError](err)
 	switch {
 	case errors.Is(err, service.ErrNotFound), errors.Is(err, topic.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, service.ErrInvalid), errors.Is(err, topic.ErrBadCursor), errors.As(err, &faults):
+	case errors.Is(err, service.ErrInvalid), errors.Is(err, topic.ErrBadCursor), isFaults:
 		return http.StatusBadRequest
 	case errors.Is(err, service.ErrConflict), errors.Is(err, deadletter.ErrRefused):
 		return http.StatusConflict
 	case errors.Is(err, service.ErrUnavailable), errors.Is(err, context.Canceled):
 		return http.StatusServiceUnavailable
-	case errors.As(err, &given):
+	case isGiven:
 		return given.status
 	case errors.Is(err, context.DeadlineExceeded):
 		return http.StatusGatewayTimeout
@@ -100,25 +100,25 @@ func jsonList[T any](c call, key string, items []T) error {
 // streamList answers {"key":[…]} as produce finds the items, so that a list of any length takes no memory. An error
 // after the first item is too late for a status, and becomes the member "error".
 func (s *Server) streamList(c call, key string, produce func(emit func(item []byte) error) error) error {
-	opening, started := `{"`+key+`":[`, false
+	c.w.Header().Set("Content-Type", "application/json")
+	out := borrowBuffer(c.w)
+	defer func() { _ = returnBuffer(out) }()
+	opening := `{"` + key + `":[`
+	before := opening
 	err := produce(func(item []byte) error {
-		before := ","
-		if !started {
-			c.w.Header().Set("Content-Type", "application/json")
-			before, started = opening, true
-		}
-		_, err := fmt.Fprintf(c.w, "%s\n%s", before, item)
+		_, err := fmt.Fprintf(out, "%s\n%s", before, item)
+		before = ","
 		return err
 	})
 	switch {
-	case !started && err != nil:
+	case before == opening && err != nil:
 		return err
-	case !started:
-		return c.raw(http.StatusOK, []byte(opening+"]}\n"))
+	case before == opening:
+		fmt.Fprint(out, opening, "]}\n")
 	case err != nil:
-		_, _ = fmt.Fprintf(c.w, "\n],\"error\":%s}\n", quote(s.explain(err)))
+		fmt.Fprintf(out, "\n],\"error\":%s}\n", quote(s.explain(err)))
 	default:
-		_, _ = fmt.Fprint(c.w, "\n]}\n")
+		fmt.Fprint(out, "\n]}\n")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"maps"
@@ -90,11 +91,7 @@ func (s *Server) handler() http.Handler {
 		return refuse(http.StatusNotFound, "there is no route %s; /api/v1/openapi.json lists them", c.URL.EscapedPath())
 	})
 	mux.Handle("/api/", unknown)
-	if s.Console != nil {
-		mux.Handle("/", s.Console)
-	} else {
-		mux.Handle("/", unknown)
-	}
+	mux.Handle("/", cmp.Or(s.Console, unknown))
 	return limitStalls(mux, s.timing.stall)
 }
 

@@ -62,7 +62,7 @@ func TestErrors(t *testing.T) {
 	f.expect(400, "GET /api/v1/subscribe", f.admin, "", "Upgrade", "websocket")
 	for _, path := range []string{
 		"topics?selector=a;b", "topics?selector=5%", "topics?selector=*(",
-		"topics?limit=0", "topics?limit=x", "topics?cursor=!", "history", "history?path=a//b",
+		"topics?pathsOnly=perhaps", "topics?limit=0", "topics?limit=x", "topics?cursor=!", "history", "history?path=a//b",
 		"subscribe?deltas=perhaps", "subscribe?lastEventId=!", "services/orders/archive?field=order",
 	} {
 		f.expect(400, "GET /api/v1/"+path, f.admin, "")
@@ -158,6 +158,7 @@ func TestPaging(t *testing.T) {
 			t.Errorf("%s gives %s", path, got)
 		}
 	}
+	f.contains(f.expect(200, "GET /api/v1/topics?pathsOnly=true&limit=2", f.admin, ""), `{"topics":[{"path":"a"},{"path":"b"}],"next":"`)
 }
 
 func TestMetrics(t *testing.T) {

@@ -1,18 +1,6 @@
 package api
 
-import (
-	"bufio"
-	"net/http"
-	"sync"
-)
-
-// buffers lends a buffer to a stream for the length of one write, so that an idle subscriber holds none.
-var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, pieceBytes) }}
-
-func giveBack(buffer *bufio.Writer) {
-	buffer.Reset(nil)
-	buffers.Put(buffer)
-}
+import "net/http"
 
 // sse writes server-sent events.
 type sse struct {
@@ -30,9 +18,7 @@ func openSSE(c call) sse {
 }
 
 func (s sse) write(frames []frame) error {
-	buffer := buffers.Get().(*bufio.Writer)
-	defer giveBack(buffer)
-	buffer.Reset(s.w)
+	buffer := borrowBuffer(s.w)
 	for _, f := range frames {
 		head := buffer.AvailableBuffer()
 		if f.name != "" {
@@ -41,12 +27,11 @@ func (s sse) write(frames []frame) error {
 		if f.id != "" {
 			head = append(append(append(head, "id: "...), f.id...), '\n')
 		}
-		// The buffer keeps its first error for Flush.
 		_, _ = buffer.Write(append(head, "data: "...))
 		_, _ = buffer.Write(f.data)
 		_, _ = buffer.WriteString("\n\n")
 	}
-	if err := buffer.Flush(); err != nil {
+	if err := returnBuffer(buffer); err != nil {
 		return err
 	}
 	return s.control.Flush()

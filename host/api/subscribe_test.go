@@ -146,7 +146,7 @@ func TestClientThatStopsReadingIsCut(t *testing.T) {
 	}
 }
 
-// applied does what docs/api.md tells a browser to do. It gives the value's JSON text, and whether it came as a delta.
+// applied does what docs/topics.md tells a browser to do. It gives the value's JSON text, and whether it came as a delta.
 func applied(base, message []byte) ([]byte, bool) {
 	var e struct{ Delta []byte }
 	if err := json.Unmarshal(message, &e); err != nil {

@@ -36,7 +36,7 @@ func (s *Server) tap(c call) error {
 				if !ok {
 					return errors.New("the service has gone")
 				}
-				data, err := json.Marshal(Sample{Show(sample.Before), ShowAll(sample.After), s.Services.Redact(sample.Error)})
+				data, err := json.Marshal(Sample{show(sample.Before), ShowAll(sample.After), s.Services.Redact(sample.Error)})
 				if err != nil {
 					return err
 				}

@@ -1,7 +1,7 @@
 package api
 
 import (
-	"bytes"
+	"fmt"
 	"net/http"
 
 	"github.com/sluice-gateway/sluice/host/topic"
@@ -31,7 +31,15 @@ func (s *Server) listTopics(c call) error {
 	if err != nil {
 		return err
 	}
-	return c.page("topics", func(cursor string, limit int) ([]*topic.Event, string, error) {
+	pathsOnly, err := c.flag("pathsOnly")
+	if err != nil {
+		return err
+	}
+	encode := (*topic.Event).JSON
+	if pathsOnly {
+		encode = func(e *topic.Event) []byte { return fmt.Appendf(nil, `{"path":%s}`, quote(e.Path)) }
+	}
+	return c.page("topics", encode, func(cursor string, limit int) ([]*topic.Event, string, error) {
 		return s.Topics.List(c.Context(), scope, cursor, limit)
 	})
 }
@@ -64,13 +72,13 @@ func (s *Server) history(c call) error {
 			return refuse(http.StatusForbidden, "the topic %q is outside this subscriber's selector", path)
 		}
 	}
-	return c.page("events", func(cursor string, limit int) ([]*topic.Event, string, error) {
+	return c.page("events", (*topic.Event).JSON, func(cursor string, limit int) ([]*topic.Event, string, error) {
 		return s.Topics.History(c.Context(), path, cursor, limit)
 	})
 }
 
-// page answers {"key":[…],"next":CURSOR} from the events' own encoding. The last page has an empty cursor.
-func (c call) page(key string, read func(cursor string, limit int) ([]*topic.Event, string, error)) error {
+// page answers {"key":[…],"next":CURSOR}. The last page has an empty cursor.
+func (c call) page(key string, encode func(*topic.Event) []byte, read func(cursor string, limit int) ([]*topic.Event, string, error)) error {
 	limit, err := c.count("limit", defaultPage)
 	if err != nil {
 		return err
@@ -79,15 +87,16 @@ func (c call) page(key string, read func(cursor string, limit int) ([]*topic.Eve
 	if err != nil {
 		return blame(http.StatusServiceUnavailable, err)
 	}
-	body := bytes.NewBufferString(`{"` + key + `":[`)
+	c.w.Header().Set("Content-Type", "application/json")
+	out := borrowBuffer(c.w)
+	fmt.Fprintf(out, `{"%s":[`, key)
 	for i, e := range events {
 		if i > 0 {
-			body.WriteByte(',')
+			_ = out.WriteByte(',')
 		}
-		body.Write(e.JSON())
+		_, _ = out.Write(encode(e))
 	}
-	body.WriteString(`],"next":`)
-	body.Write(quote(next))
-	body.WriteString("}\n")
-	return c.raw(http.StatusOK, body.Bytes())
+	fmt.Fprintf(out, `],"next":%s}`+"\n", quote(next))
+	_ = returnBuffer(out) // there is nobody left to tell
+	return nil
 }

@@ -83,8 +83,7 @@ func (c *cork) Write(p []byte) (int, error) {
 func (c *cork) hold() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.held = buffers.Get().(*bufio.Writer)
-	c.held.Reset(writerFunc(c.writeThrough))
+	c.held = borrowBuffer(writerFunc(c.writeThrough))
 }
 
 func (c *cork) release() error {
@@ -92,8 +91,7 @@ func (c *cork) release() error {
 	defer c.mu.Unlock()
 	held := c.held
 	c.held = nil
-	defer giveBack(held)
-	return held.Flush()
+	return returnBuffer(held)
 }
 
 // socket sends each frame as one text message, with the id as its last member.

@@ -5,8 +5,7 @@ import { containing } from './selector.js';
 import { sleep } from './timing.js';
 
 const PAGE = 10_000;
-const MAX_PATHS = 250_000;
-const MAX_CHARS = 200_000_000;
+const MAX_PAGES = 25;
 const LEAST_REST_MS = 2000;
 /** Listing takes at most a hundredth of the time. */
 const REST_FACTOR = 100;
@@ -48,7 +47,8 @@ export class Catalog {
 
   /** Makes sure that the paths come to include those with this text. @param {string} needle */
   cover(needle) {
-    if (!this.partial && needle.includes(this.#needle)) return;
+    // A list that is still loading may yet turn out to be partial.
+    if (!this.loading && !this.partial && needle.includes(this.#needle)) return;
     this.#needle = needle;
     this.refresh();
   }
@@ -71,17 +71,16 @@ export class Catalog {
 
   /** @param {AbortSignal} signal */
   async #read(signal) {
-    let [paths, chars, cursor] = [[], 0, ''];
+    let [paths, pages, cursor] = [[], 0, ''];
     do {
-      const query = { limit: PAGE, cursor, selector: this.#needle && containing(this.#needle) };
-      const text = await this.#api.text('topics', { query, signal });
-      const { topics, next } = JSON.parse(text);
-      [paths, chars, cursor] = [paths.concat(topics.map((t) => t.path)), chars + text.length, next];
+      const query = { pathsOnly: true, limit: PAGE, cursor, selector: this.#needle && containing(this.#needle) };
+      const { topics, next } = await this.#api.json('topics', { query, signal });
+      [paths, cursor] = [paths.concat(topics.map((t) => t.path)), next];
       if (paths.length > this.paths.length) {
         this.paths = paths;
         this.#changed();
       }
-    } while (cursor && paths.length < MAX_PATHS && chars < MAX_CHARS);
+    } while (cursor && ++pages < MAX_PAGES);
     this.partial = Boolean(cursor);
     if (paths.some((path, i) => path !== this.paths[i]) || paths.length !== this.paths.length) this.paths = paths;
   }
