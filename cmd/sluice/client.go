@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,9 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sluice-gateway/sluice/host/api"
 )
@@ -47,13 +49,15 @@ func refusedWith(err error, status int) bool {
 // errNoHost means that the request never left.
 var errNoHost = errors.New("no host answers")
 
-func servicePath(name string, rest ...string) string {
-	path := "/services/" + url.PathEscape(name)
-	for _, step := range rest {
-		path += "/" + url.PathEscape(step)
+// apiPath joins names into a path. Dots are escaped too, or the names "." and ".." would lead to another route.
+func apiPath(names ...string) (path string) {
+	for _, name := range names {
+		path += "/" + strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
 	}
 	return path
 }
+
+func servicePath(names ...string) string { return "/services" + apiPath(names...) }
 
 // open gives the body of a successful answer.
 func (c *client) open(ctx context.Context, r request) (io.ReadCloser, error) {
@@ -101,7 +105,7 @@ func (c *client) refused(response *http.Response) *refusal {
 	r.body, _ = io.ReadAll(io.LimitReader(response.Body, maxInputBytes))
 	var answer struct{ Error string }
 	switch {
-	case json.Unmarshal(r.body, &answer) != nil || answer.Error == "":
+	case decode(r.body, &answer) != nil || answer.Error == "":
 		r.reason = fmt.Sprintf("%s answered %s: %.200s", c.url, response.Status, strings.TrimSpace(string(r.body)))
 	case r.status == http.StatusUnauthorized && c.token == "":
 		r.reason = fmt.Sprintf("the host at %s wants a token, and there is none in %s\nName its data directory with --data-dir or -c FILE, or set %s",
@@ -112,18 +116,21 @@ func (c *client) refused(response *http.Response) *refusal {
 	return r
 }
 
-// call decodes the answer into each of the targets.
-func (c *client) call(ctx context.Context, r request, targets ...any) error {
+// lenient reads all that the host's encoding/json writes. This decoder is several times as fast on a long answer.
+var lenient = json.JoinOptions(json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+func decode(text []byte, target any) error { return json.Unmarshal(text, target, lenient) }
+
+// call decodes the answer into target.
+func (c *client) call(ctx context.Context, r request, target any) error {
 	body, err := c.open(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
 	answer, err := io.ReadAll(body)
-	for _, target := range targets {
-		if err == nil {
-			err = json.Unmarshal(answer, target)
-		}
+	if err == nil {
+		err = decode(answer, target)
 	}
 	if err != nil {
 		return fmt.Errorf("reading the answer from %s: %w", c.url, err)
@@ -132,29 +139,29 @@ func (c *client) call(ctx context.Context, r request, targets ...any) error {
 }
 
 // operate calls one of a service's operations.
-func (c *client) operate(ctx context.Context, service, operation string, input any, output ...any) error {
-	body, err := json.Marshal(input)
+func (c *client) operate(ctx context.Context, service, operation string, input, output any) error {
+	body, err := json.Marshal(input, lenient)
 	if err != nil {
 		return err
 	}
-	return c.call(ctx, request{method: http.MethodPost, path: servicePath(service, "operations", operation), body: body}, output...)
+	return c.call(ctx, request{method: http.MethodPost, path: servicePath(service, "operations", operation), body: body}, output)
 }
 
 // list reads an answer of the form {"key":[…]}, which ends in "error" if the host failed part of the way.
 func list[T any](ctx context.Context, c *client, r request, key string) ([]T, error) {
-	var (
-		members map[string]json.RawMessage
-		late    struct{ Error string }
-		items   []T
-	)
-	if err := c.call(ctx, r, &members, &late); err != nil {
+	var answer struct {
+		Error   string
+		Members map[string]jsontext.Value `json:",embed"`
+	}
+	if err := c.call(ctx, r, &answer); err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(members[key], &items); err != nil {
+	var items []T
+	if err := decode(answer.Members[key], &items); err != nil {
 		return nil, fmt.Errorf("the answer from %s has no %s: %w", c.url, key, err)
 	}
-	if late.Error != "" {
-		return items, errors.New(late.Error)
+	if answer.Error != "" {
+		return items, errors.New(answer.Error)
 	}
 	return items, nil
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -34,13 +33,13 @@ type interruption struct{ error }
 func (a *app) follow(ctx context.Context, c *client, r request, handle func(event) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	watchdog := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
+	defer watchdog.Stop()
 	body, err := c.open(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	watchdog := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
-	defer watchdog.Stop()
 
 	return readEvents(readerFunc(func(p []byte) (int, error) {
 		if err := a.out.flush(); err != nil {
@@ -59,7 +58,7 @@ func (a *app) follow(ctx context.Context, c *client, r request, handle func(even
 			return nil
 		case "closed":
 			var last struct{ Error string }
-			_ = json.Unmarshal(e.data, &last)
+			_ = decode(e.data, &last)
 			return interruption{errors.New(last.Error)}
 		}
 		return handle(e)

@@ -77,7 +77,7 @@ func (a *app) printSightings(found sightings) error {
 			Topics          []string
 			Tracked         map[string]string
 		}
-		if err := json.Unmarshal(line, &r); err != nil {
+		if err := decode(line, &r); err != nil {
 			return err
 		}
 		rows = append(rows, []string{clock(r.Time), r.Outcome, pairs(r.Tracked), strings.TrimSpace(strings.Join(r.Topics, ", ") + " " + r.Reason)})

@@ -103,10 +103,10 @@ func (c *client) fetch(ctx context.Context, service string, input getInput, writ
 	receipt := map[string]json.RawMessage{"receipt": output.Receipt}
 	if written != nil {
 		// If the release fails too, the receipt expires to the same effect.
-		_ = c.operate(ctx, service, "release", receipt)
+		_ = c.operate(ctx, service, "release", receipt, &struct{}{})
 		return 0, fmt.Errorf("%w; the documents return to the queue", written)
 	}
-	if err := c.operate(ctx, service, "ack", receipt); err != nil {
+	if err := c.operate(ctx, service, "ack", receipt, &struct{}{}); err != nil {
 		return 0, fmt.Errorf("the documents are written but not acknowledged, so they may come again: %w", err)
 	}
 	return len(output.Documents), nil

@@ -187,6 +187,39 @@ func TestTopicsFollowsPages(t *testing.T) {
 	sluice(t, "", "topics", "--json", "-n1", host).expect(0, `9007199254740993}]}`)
 }
 
+func TestTopicsKeepsThePagesBeforeAFailure(t *testing.T) {
+	t.Parallel()
+	host := routes{"GET /topics": func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("cursor") == "" {
+			answer(200, `{"topics":[{"path":"first","value":{"twice":1,"twice":2}}],"next":"2"}`)(w, r)
+		} else {
+			answer(503, `{"error":"the store is away"}`)(w, r)
+		}
+	}}.serve(t)
+	sluice(t, "", "topics", host).expect(1, "first", `{"twice":1,"twice":2}`, "the store is away")
+}
+
+func TestTopicsStopsWhenItCannotPrint(t *testing.T) {
+	t.Parallel()
+	endless := routes{"GET /topics": answer(200, `{"topics":[{"path":"a"}],"next":"more"}`)}.serve(t)
+	reader, closed := io.Pipe()
+	_ = reader.Close()
+	var stderr bytes.Buffer
+	if status := execute(t.Context(), []string{"topics", endless}, nil, closed, &stderr); status != 1 || !strings.Contains(stderr.String(), "closed pipe") {
+		t.Errorf("exit status %d: %s", status, &stderr)
+	}
+}
+
+func TestANameOfDotsIsOnlyAName(t *testing.T) {
+	t.Parallel()
+	host := routes{"GET /services/{name}": func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"name":%q}`, r.PathValue("name"))
+	}}.serve(t)
+	for _, name := range []string{".", "..", "a/../b.c"} {
+		sluice(t, "", "status", name, "--json", host).expect(0, `"name":"`+name+`"`)
+	}
+}
+
 func TestSubResumes(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32

@@ -4,12 +4,10 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -54,20 +52,28 @@ func (p *printer) json(value any) error {
 	return nil
 }
 
-// table aligns rows under their header. Each row stays on one line, whatever its cells hold.
+// table aligns rows under their header. Each row stays on one line, whatever its cells hold. Unlike
+// text/tabwriter, it does not measure the last column, where the long values are.
 func (p *printer) table(header string, rows [][]string) {
-	w := tabwriter.NewWriter(p.w, 0, 0, 2, ' ', 0)
 	if header != "" {
 		rows = append([][]string{strings.Fields(header)}, rows...)
 	}
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = oneLine(cell)
-		}
-		_, _ = io.WriteString(w, strings.Join(cells, "\t")+"\n")
+	if len(rows) == 0 {
+		return
 	}
-	_ = w.Flush()
+	widths := make([]int, len(rows[0])-1)
+	for _, row := range rows {
+		for i := range widths {
+			widths[i] = max(widths[i], utf8.RuneCountInString(oneLine(row[i])))
+		}
+	}
+	for _, row := range rows {
+		for i, width := range widths {
+			cell := oneLine(row[i])
+			_, _ = p.w.WriteString(cell + strings.Repeat(" ", width+2-utf8.RuneCountInString(cell)))
+		}
+		_, _ = p.w.WriteString(oneLine(row[len(widths)]) + "\n")
+	}
 }
 
 // message prints a message's metadata and body, indented under the caller's heading.
@@ -109,13 +115,16 @@ func oneLine(s string) string { return escape(s, "") }
 
 // escape writes control characters, other than those to keep, as JSON does, so that JSON stays JSON.
 func escape(s, keep string) string {
+	plain := 0
+	for plain < len(s) && ' ' <= s[plain] && s[plain] <= '~' {
+		plain++
+	}
+	if plain == len(s) {
+		return s
+	}
 	var escaped strings.Builder
-	escaped.Grow(len(s))
 	for len(s) > 0 {
-		r, size := rune(s[0]), 1
-		if r >= utf8.RuneSelf {
-			r, size = utf8.DecodeRuneInString(s)
-		}
+		r, size := utf8.DecodeRuneInString(s)
 		switch {
 		case r == utf8.RuneError && size == 1:
 			fmt.Fprintf(&escaped, `\x%02x`, s[0])

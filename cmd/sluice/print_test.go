@@ -36,6 +36,18 @@ func TestOnlyATerminalGetsEscapes(t *testing.T) {
 	}
 }
 
+func TestTable(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	p := printer{w: bufio.NewWriter(&out)}
+	p.table("", nil)
+	p.table("A B C", [][]string{{"été", "", "x\ty"}, {"a\n", "long", "z"}})
+	_ = p.flush()
+	if want := "A    B     C\nété        x\\u0009y\na\\n  long  z\n"; out.String() != want {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
 func TestEscapedJSONMeansTheSame(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {

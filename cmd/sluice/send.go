@@ -167,7 +167,7 @@ func (s *sender) flush(ctx context.Context) error {
 	refused, wasRefused := errors.AsType[*refusal](err)
 	switch {
 	case err == nil:
-	case wasRefused && json.Unmarshal(refused.body, &report) == nil && len(report.Failed) > 0:
+	case wasRefused && decode(refused.body, &report) == nil && len(report.Failed) > 0:
 	case len(chunk) == 1 && refusedWith(err, http.StatusRequestEntityTooLarge):
 		report.Failed = []sendFailure{{Error: err.Error()}}
 	case wasRefused && refused.status < http.StatusInternalServerError, errors.Is(err, errNoHost):

@@ -22,10 +22,18 @@ func (a *app) service() *cobra.Command {
 		Long: `Add, change and remove services while the host runs. They are kept across restarts and reach every host.
 Services in the configuration file belong to the file: change them there.`,
 		Example: "  sluice service add orders.yaml\n  sluice service rm orders",
-	}, a.putService("add", "Add a service", "If-None-Match"), a.putService("update", "Change a service", "If-Match"), a.removeService())
+	},
+		a.putService("add", "Add a service", onlyAdd), a.putService("update", "Change a service", onlyChange), a.removeService(),
+	)
 }
 
-func (a *app) putService(verb, short, precondition string) *cobra.Command {
+// The preconditions that tell add from update.
+var (
+	onlyAdd    = map[string]string{"If-None-Match": "*"}
+	onlyChange = map[string]string{"If-Match": "*"}
+)
+
+func (a *app) putService(verb, short string, precondition map[string]string) *cobra.Command {
 	return &cobra.Command{
 		Use:     verb + " FILE",
 		Short:   short,
@@ -37,8 +45,7 @@ func (a *app) putService(verb, short, precondition string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			header := map[string]string{precondition: "*"}
-			return a.showService(ctx, c, request{method: http.MethodPut, path: servicePath(name), header: header, body: document})
+			return a.showService(ctx, c, request{method: http.MethodPut, path: servicePath(name), header: precondition, body: document})
 		}),
 	}
 }
@@ -59,7 +66,7 @@ func (a *app) removeService() *cobra.Command {
 			if err := c.call(ctx, request{method: http.MethodDelete, path: servicePath(args[0]), query: query}, &answer); err != nil {
 				return err
 			}
-			if unsubscribe && c.call(ctx, request{method: http.MethodGet, path: servicePath(args[0])}) == nil {
+			if unsubscribe && c.call(ctx, request{path: servicePath(args[0])}, &struct{}{}) == nil {
 				return a.result(answer, "unsubscribed %s; it stays paused until you take it out of the configuration file", args[0])
 			}
 			return a.result(answer, "removed %s", args[0])

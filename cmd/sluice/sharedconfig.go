@@ -3,19 +3,16 @@ package main
 import (
 	"context"
 	"net/http"
-	"net/url"
 
 	"github.com/spf13/cobra"
 )
 
 func (a *app) sharedConfig() *cobra.Command {
-	path := func(name string) string { return "/shared-configs/" + url.PathEscape(name) }
-	put := func(verb, short string) *cobra.Command {
+	put := func(verb, short string, precondition map[string]string) *cobra.Command {
 		return &cobra.Command{
-			Use:   verb + " FILE",
-			Short: short,
-			Long: short + `. FILE, or - for standard input, holds one entry of "sharedConfigs" in JSON or YAML.
-One of the same name is replaced, and the services that use it restart.`,
+			Use:     verb + " FILE",
+			Short:   short,
+			Long:    short + `. FILE, or - for standard input, holds one entry of "sharedConfigs" in JSON or YAML.`,
 			Example: "  sluice shared-config " + verb + " broker.yaml",
 			Args:    takes(1, 1),
 			RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
@@ -23,7 +20,8 @@ One of the same name is replaced, and the services that use it restart.`,
 				if err != nil {
 					return err
 				}
-				return a.confirm(ctx, c, request{method: http.MethodPut, path: path(name), body: document}, "saved "+name)
+				r := request{method: http.MethodPut, path: apiPath("shared-configs", name), header: precondition, body: document}
+				return a.confirm(ctx, c, r, "saved "+name)
 			}),
 		}
 	}
@@ -34,12 +32,16 @@ One of the same name is replaced, and the services that use it restart.`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.withHost(func(ctx context.Context, c *client, args []string) error {
-			return a.confirm(ctx, c, request{method: http.MethodDelete, path: path(args[0])}, "removed "+args[0])
+			return a.confirm(ctx, c, request{method: http.MethodDelete, path: apiPath("shared-configs", args[0])}, "removed "+args[0])
 		}),
 	}
 	return family(&cobra.Command{
 		Use:     "shared-config",
 		Short:   "Add, change and remove shared broker connections while the host runs",
 		Example: "  sluice shared-config add broker.yaml",
-	}, put("add", "Add a shared configuration"), put("update", "Change a shared configuration"), remove)
+	},
+		put("add", "Add a shared configuration", onlyAdd),
+		put("update", "Change a shared configuration, and restart the services that use it", onlyChange),
+		remove,
+	)
 }

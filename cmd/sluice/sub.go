@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -85,7 +84,7 @@ func (s *subscriber) print(e event) error {
 		s.out.text(string(e.data) + "\n")
 	} else {
 		var u update
-		if err := json.Unmarshal(e.data, &u); err != nil {
+		if err := decode(e.data, &u); err != nil {
 			return err
 		}
 		if e.name != "" {

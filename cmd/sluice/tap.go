@@ -49,7 +49,7 @@ func (a *app) printSample(data json.RawMessage) error {
 		return a.out.json(data)
 	}
 	var sample api.Sample
-	if err := json.Unmarshal(data, &sample); err != nil {
+	if err := decode(data, &sample); err != nil {
 		return err
 	}
 	a.printStep(step{Name: "before", Messages: []api.Message{sample.Before}})

@@ -92,7 +92,10 @@ func TestServicesComeAndGoThroughTheCLI(t *testing.T) {
 
 	shared, service := parts("first", nil)
 	refused("shared configuration", "service", "add", document(service))
+	refused("add it instead", "shared-config", "update", document(shared))
 	g.cli("shared-config", "add", document(shared))
+	refused("exists already", "shared-config", "add", document(shared))
+	g.cli("shared-config", "update", document(shared))
 	g.cli("service", "add", document(service))
 	rabbit.Publish(queue, "a")
 	g.expectTopics(map[string]string{"first": "a"})
