@@ -8,6 +8,10 @@ const cards = new Map();
 const element = (tag, textContent = '') => Object.assign(document.createElement(tag), { textContent });
 
 subscribe(config, {
+  reset() {
+    cards.clear();
+    document.querySelector('main').replaceChildren();
+  },
   value(path, json, wasDelta) {
     if (!cards.has(path)) cards.set(path, document.querySelector('main').appendChild(element('article')));
     const value = JSON.parse(json);

@@ -5,6 +5,7 @@ const VALUE = ',"value":';
 
 /**
  * @typedef {object} Listener
+ * @property {() => void} reset A new subscription begins, which says nothing of what happened before it.
  * @property {(path: string, json: string, wasDelta: boolean) => void} value
  * @property {(path: string, kind: 'stale' | 'live' | 'removed') => void} notice
  * @property {(state: 'connected' | 'disconnected') => void} state
@@ -24,6 +25,7 @@ export function subscribe(config, listener) {
     setTimeout(subscribe, RETRY_MS, config, listener);
   }
 
+  source.addEventListener('open', () => listener.reset(), { once: true });
   source.addEventListener('open', () => listener.state('connected'));
   // The browser resumes by itself after a lost connection, but not after a refusal.
   source.addEventListener('error', () => (source.readyState === EventSource.CLOSED ? startOver() : listener.state('disconnected')));
