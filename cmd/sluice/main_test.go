@@ -191,12 +191,12 @@ func TestTopicsKeepsThePagesBeforeAFailure(t *testing.T) {
 	t.Parallel()
 	host := routes{"GET /topics": func(w http.ResponseWriter, r *http.Request) {
 		if r.FormValue("cursor") == "" {
-			answer(200, `{"topics":[{"path":"first","value":{"twice":1,"twice":2}}],"next":"2"}`)(w, r)
+			answer(200, `{"topics":[{"path":"first","value":{"twice":1,"twice":2}},{"value":null}],"next":"2"}`)(w, r)
 		} else {
 			answer(503, `{"error":"the store is away"}`)(w, r)
 		}
 	}}.serve(t)
-	sluice(t, "", "topics", host).expect(1, "first", `{"twice":1,"twice":2}`, "the store is away")
+	sluice(t, "", "topics", host).expect(1, "first", `{"twice":1,"twice":2}`, "null", "the store is away")
 }
 
 func TestTopicsStopsWhenItCannotPrint(t *testing.T) {
