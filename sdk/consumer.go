@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -40,6 +42,38 @@ func (c *Consumer) Pump(options PumpOptions) error {
 	return fromStatus(err)
 }
 
+// ExecuteOptions steer Execute.
+type ExecuteOptions struct {
+	// Executions is the most messages that are unsettled at a time. The host takes 4,096 for more, and for 0 or less.
+	Executions int
+	// Process says how the host processes each message. One that succeeds under Settle never enters this process.
+	Process ProcessOptions
+	// OwnMediaType names messages that the host leaves unprocessed. They come with their Delivery.Message.
+	OwnMediaType string
+}
+
+// Execute has the host process each message on its own, several at a time, until the run stops. Every delivery that
+// this leaves unsettled goes to handle, which has to settle or release it, on a goroutine of its own. The first
+// error ends Execute, and Run should then return it.
+func (c *Consumer) Execute(options ExecuteOptions, handle func(*Delivery) error) error {
+	request := &pb.ExecuteRequest{
+		Run: c.host.run, Consumer: c.id, Executions: int64(options.Executions), Process: options.Process.wire(), OwnMediaType: options.OwnMediaType,
+	}
+	handlers, ctx := errgroup.WithContext(context.Background())
+	handlers.Go(func() error {
+		for {
+			response, err := c.host.client.Execute(ctx, request)
+			if len(response.GetDeliveries()) == 0 {
+				return fromStatus(err)
+			}
+			for _, d := range response.Deliveries {
+				handlers.Go(func() error { return handle(fetched(d)) })
+			}
+		}
+	})
+	return handlers.Wait()
+}
+
 // Forever as FetchOptions.Wait waits until a message comes or the run stops.
 const Forever = -time.Millisecond
 
@@ -67,7 +101,7 @@ func (c *Consumer) Fetch(options FetchOptions) (deliveries []*Delivery, full boo
 		Bodies: options.Bodies, OnlyMediaType: options.OnlyMediaType,
 	})
 	for _, d := range response.GetDeliveries() {
-		deliveries = append(deliveries, &Delivery{id: d.Id, Message: fromWire(d.Message), Err: fromFailure(d.Failure)})
+		deliveries = append(deliveries, fetched(d))
 	}
 	return deliveries, response.GetFull(), fromStatus(err)
 }

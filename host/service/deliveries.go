@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -20,6 +19,8 @@ type held struct {
 	// counted and archived, in place of the whole.
 	parts []*pipeline.Job
 	keys  map[string]int // into parts
+	// gone, if not nil, is closed once the broker has been told of the delivery's fate.
+	gone chan struct{}
 }
 
 func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.FetchResponse, error) {
@@ -31,7 +32,7 @@ func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.F
 		if request.Max == 0 {
 			return nil, misuse{errors.New("a fetch has to ask for at least one message")}
 		}
-		jobs, err := source.Fetch(r.ctx, int(request.Max), time.Duration(request.WaitMs)*time.Millisecond, request.KeepCredit)
+		jobs, err := source.Fetch(r.ctx, int(request.Max), pb.Milliseconds(request.WaitMs), request.KeepCredit)
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +41,7 @@ func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.F
 		}
 		response := &pb.FetchResponse{Full: source.Full()}
 		for _, j := range jobs {
-			d := &pb.Delivery{Id: r.hold(&held{source: source, whole: j}), Failure: j.Failure()}
+			d := &pb.Delivery{Id: r.hold(&held{source: source, whole: j}), Failure: r.failureOf(j)}
 			if request.Bodies && (request.OnlyMediaType == "" || strings.EqualFold(j.MediaType(), request.OnlyMediaType)) {
 				d.Message = j.Input()
 			}
@@ -58,68 +59,86 @@ func (r *run) hold(h *held) uint64 {
 	return r.lastID
 }
 
-// job finds the job of a delivery, or makes the job of a part. The caller holds r.mu.
-func (r *run) job(d *pb.Delivery) (*held, *pipeline.Job, error) {
-	h := r.held[d.Id]
-	switch {
-	case h == nil:
-		return nil, nil, misuse{fmt.Errorf("the delivery %d is unknown or already settled", d.Id)}
-	case d.Message == nil:
-		return h, h.whole, nil
+// failureOf hides secrets, since the plugin may put the reason into a reply.
+func (r *run) failureOf(j *pipeline.Job) *pb.Failure {
+	f := j.Failure()
+	if f == nil {
+		return nil
 	}
-	return h, h.whole.Part(d.Message), nil
+	return &pb.Failure{Reason: r.service.set.Redact(f.Reason), Attempts: f.Attempts}
 }
 
-func (h steering) Process(_ context.Context, request *pb.ProcessRequest) (*pb.Outcomes, error) {
-	return within(h, request.Run, func(r *run) (*pb.Outcomes, error) {
-		owners, jobs, err := r.jobs(request.Deliveries)
-		if err != nil {
-			return nil, err
-		}
-		retry := pipeline.Retry{Forever: request.RetryForever}
-		for _, ms := range request.RetryDelaysMs {
-			retry.Delays = append(retry.Delays, time.Duration(ms)*time.Millisecond)
-		}
-		if err := r.pipeline.Process(r.ctx, jobs, retry); err != nil {
-			return nil, err
-		}
-		response := &pb.Outcomes{}
-		for _, j := range jobs {
-			outcome := &pb.Outcome{}
-			if f := j.Failure(); f != nil {
-				// The plugin may put the reason into a reply.
-				outcome.Failure = &pb.Failure{Reason: h.set.Redact(f.Reason), Attempts: f.Attempts}
-			} else if request.Results {
-				outcome.Messages = r.pipeline.Results(j)
-			}
-			response.Outcomes = append(response.Outcomes, outcome)
-		}
-		var succeeded []uint64
-		r.mu.Lock()
-		for i, j := range jobs {
-			if j.Failure() == nil {
-				owners[i].add(j)
-				succeeded = append(succeeded, request.Deliveries[i].Id)
-			}
-		}
-		r.mu.Unlock()
-		if response.Settled = request.Settle && len(succeeded) == len(jobs); response.Settled {
-			err = r.settle(succeeded)
-		}
-		return response, err
-	})
-}
-
+// jobs finds the job of each delivery, and makes one for each part.
 func (r *run) jobs(deliveries []*pb.Delivery) (owners []*held, jobs []*pipeline.Job, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	owners, jobs = make([]*held, len(deliveries)), make([]*pipeline.Job, len(deliveries))
-	for i, d := range deliveries {
-		if owners[i], jobs[i], err = r.job(d); err != nil {
-			return nil, nil, err
+	for _, d := range deliveries {
+		h := r.held[d.Id]
+		if h == nil {
+			return nil, nil, misuse{fmt.Errorf("the delivery %d is unknown or already settled", d.Id)}
 		}
+		j := h.whole
+		if d.Message != nil {
+			j = j.Part(d.Message)
+		}
+		owners, jobs = append(owners, h), append(jobs, j)
 	}
 	return owners, jobs, nil
+}
+
+func (h steering) Process(_ context.Context, request *pb.ProcessRequest) (*pb.Outcomes, error) {
+	return within(h, request.Run, func(r *run) (*pb.Outcomes, error) { return r.process(request, request.Deliveries...) })
+}
+
+func (r *run) process(how *pb.ProcessRequest, deliveries ...*pb.Delivery) (*pb.Outcomes, error) {
+	owners, jobs, err := r.jobs(deliveries)
+	if err != nil {
+		return nil, err
+	}
+	retry := pipeline.Retry{Forever: how.RetryForever}
+	for _, ms := range how.RetryDelaysMs {
+		retry.Delays = append(retry.Delays, pb.Milliseconds(ms))
+	}
+	if err := r.pipeline.Process(r.ctx, jobs, retry); err != nil {
+		return nil, err
+	}
+	response := &pb.Outcomes{}
+	var succeeded []uint64
+	for i, j := range jobs {
+		outcome := &pb.Outcome{Failure: r.failureOf(j)}
+		response.Outcomes = append(response.Outcomes, outcome)
+		if outcome.Failure != nil {
+			continue
+		}
+		if how.Results {
+			outcome.Messages = r.pipeline.Results(j)
+		}
+		if how.Brief {
+			abridge(outcome.Messages)
+		}
+		r.add(owners[i], j)
+		succeeded = append(succeeded, deliveries[i].Id)
+	}
+	if response.Settled = how.Settle && len(succeeded) == len(jobs); response.Settled {
+		err = r.accept(succeeded)
+	}
+	return response, err
+}
+
+// abridge leaves the metadata that a document has. The rest costs more to carry than a small body does.
+func abridge(results []*pb.Message) {
+	for _, result := range results {
+		if m := result.Metadata; m != nil {
+			result.Metadata = &pb.Metadata{Properties: m.Properties, Fields: only(m.Fields, "messageId"), Headers: only(m.Headers, pb.MessageKey)}
+		}
+	}
+}
+
+func only(values map[string]*pb.Value, name string) map[string]*pb.Value {
+	if values[name] == nil {
+		return nil
+	}
+	return map[string]*pb.Value{name: values[name]}
 }
 
 func (h steering) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empty, error) {
@@ -134,33 +153,28 @@ func (h steering) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empt
 			if j.Fail(failed[i].Failure); i >= len(request.Failed) {
 				j.Answered()
 			}
-			owners[i].add(j)
+			r.add(owners[i], j)
 			settled = append(settled, failed[i].Id)
 		}
-		for source, jobs := range r.letGo(request.Release, func(h *held) []*pipeline.Job { return []*pipeline.Job{h.whole} }) {
-			if err := source.Release(r.ctx, jobs); err != nil {
-				return nil, err
-			}
+		whole := func(h *held) []*pipeline.Job { return []*pipeline.Job{h.whole} }
+		if err := r.letGo(request.Release, whole, (*source).Release); err != nil {
+			return nil, err
 		}
-		return &pb.Empty{}, r.settle(settled)
+		return &pb.Empty{}, r.accept(settled)
 	})
 }
 
-func (r *run) settle(ids []uint64) error {
-	for source, jobs := range r.letGo(ids, (*held).outcome) {
-		if err := source.Settle(r.ctx, jobs); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// accept settles deliveries, once the error policy has dealt with what has failed of them.
+func (r *run) accept(ids []uint64) error { return r.letGo(ids, (*held).outcome, (*source).Settle) }
 
 // add takes in the latest state of a part. One that has passed the pipeline and is then failed by its service is known
 // by its key, and so counted once.
-func (h *held) add(j *pipeline.Job) {
+func (r *run) add(h *held, j *pipeline.Job) {
 	if j == h.whole {
 		return
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if i, known := h.keys[j.Key()]; known && j.Failure() != nil && h.parts[i].Failure() == nil {
 		h.parts[i] = j
 		return
@@ -179,18 +193,29 @@ func (h *held) outcome() []*pipeline.Job {
 	return h.parts
 }
 
-// letGo forgets deliveries, and gives their jobs by source in the order of arrival.
-func (r *run) letGo(ids []uint64, jobsOf func(*held) []*pipeline.Job) map[*source][]*pipeline.Job {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// letGo forgets deliveries, and has each source finish its own, in the order of arrival.
+func (r *run) letGo(ids []uint64, jobsOf func(*held) []*pipeline.Job, finish func(*source, context.Context, []*pipeline.Job) error) error {
 	jobs := map[*source][]*pipeline.Job{}
+	var gone []chan struct{}
+	r.mu.Lock()
 	for _, id := range slices.Sorted(slices.Values(ids)) {
 		h := r.held[id]
 		if h == nil {
 			continue // named once for each of its parts
 		}
 		delete(r.held, id)
-		jobs[h.source] = append(jobs[h.source], jobsOf(h)...)
+		if jobs[h.source] = append(jobs[h.source], jobsOf(h)...); h.gone != nil {
+			gone = append(gone, h.gone)
+		}
 	}
-	return jobs
+	r.mu.Unlock()
+	for source, jobs := range jobs {
+		if err := finish(source, r.ctx, jobs); err != nil {
+			return err
+		}
+	}
+	for _, c := range gone {
+		close(c)
+	}
+	return nil
 }

@@ -47,6 +47,9 @@ type run struct {
 type source struct {
 	*pipeline.Source
 	consumer *consumer
+
+	executing sync.Once
+	executor  *executor // nil until the first Execute
 }
 
 // runOnce runs the service until ctx ends or something goes wrong, and gives that.

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -40,28 +41,42 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err))
 		}
 	}
-	r.recordSent(ctx, request.Messages, response.Outcomes)
-	return response, nil
+	r.recordSent(ctx, request, response.Outcomes)
+	if request.Settle == nil || slices.ContainsFunc(response.Outcomes, func(o *pb.Outcome) bool { return o.Failure != nil }) {
+		return response, nil
+	}
+	_, err := h.Settle(ctx, request.Settle)
+	return response, err
 }
 
 // recordSent counts and archives the messages of a service that only sends. One with a source records what it
 // receives instead. A failure to archive is only logged, since telling the sender would have it send the messages again.
-func (r *run) recordSent(ctx context.Context, messages []*pb.Message, outcomes []*pb.Outcome) {
+func (r *run) recordSent(ctx context.Context, request *pb.SendRequest, outcomes []*pb.Outcome) {
 	if plan := r.assembly.Plan; plan.Source != nil || len(plan.Targets) == 0 {
 		return
 	}
+	monitor := r.service.monitor
+	monitor.Received.Add(int64(len(outcomes)))
 	var accepted []*pb.Message
-	for i, m := range messages {
-		if outcomes[i].Failure == nil {
+	for i, m := range request.Messages {
+		if outcomes[i].Failure != nil {
+			monitor.Failed.Add(1)
+			continue
+		}
+		monitor.Published.Add(1)
+		if parts := request.Parts[uint32(i)]; parts != nil {
+			accepted = append(accepted, parts.Messages...)
+		} else {
 			accepted = append(accepted, m)
 		}
 	}
-	m := r.service.monitor
-	m.Received.Add(int64(len(messages)))
-	m.Published.Add(int64(len(accepted)))
-	m.Failed.Add(int64(len(messages) - len(accepted)))
 	if r.pipeline.Archive == nil {
 		return
+	}
+	for _, m := range accepted {
+		if id := m.Metadata.GetFields()["messageId"]; id != nil {
+			m.Metadata.Headers = map[string]*pb.Value{pb.MessageKey: id}
+		}
 	}
 	if err := r.pipeline.ArchiveSent(ctx, accepted); err != nil {
 		r.service.log.Error("sent messages are missing from the archive", "messages", len(accepted), "error", err)

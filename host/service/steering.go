@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -70,7 +69,7 @@ func (h steering) Open(_ context.Context, request *pb.OpenRequest) (*pb.OpenResp
 		go r.watch(c.Done(), func() error { return brokerError(c.Err()) })
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.sources = append(r.sources, &source{feed, c})
+		r.sources = append(r.sources, &source{Source: feed, consumer: c})
 		return &pb.OpenResponse{Consumer: uint64(len(r.sources))}, nil
 	})
 }
@@ -91,7 +90,7 @@ func (h steering) Pump(_ context.Context, request *pb.PumpRequest) (*pb.Empty, e
 			return nil, err
 		}
 		if request.Limit > 0 {
-			err = source.Poll(r.ctx, int(request.Limit), request.Settling, time.Duration(request.TimeoutMs)*time.Millisecond)
+			err = source.Poll(r.ctx, int(request.Limit), request.Settling, pb.Milliseconds(request.TimeoutMs))
 		} else {
 			err = source.Pump(r.ctx, request.Settling)
 		}

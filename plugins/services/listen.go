@@ -21,9 +21,8 @@ type listenParameters struct {
 }
 
 type listener struct {
-	plan       *sdk.Plan
-	executions int
-	options    sdk.ProcessOptions
+	plan    *sdk.Plan
+	options sdk.ExecuteOptions
 }
 
 func newListener(_ context.Context, p listenParameters) (*listener, error) {
@@ -34,29 +33,33 @@ func newListener(_ context.Context, p listenParameters) (*listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{
-		plan:       &sdk.Plan{Source: source, OnError: sdk.DeadLetter, TopicTemplate: p.TopicTemplate, Exclusive: p.Exclusive || source.Topic},
-		executions: p.Executions,
-		options:    sdk.ProcessOptions{RetryForever: p.Executions <= 0, Settle: true},
-	}
+	process := sdk.ProcessOptions{RetryForever: p.Executions <= 0, Settle: true}
 	for _, ms := range p.DelaysMs {
 		if ms < 0 {
 			return nil, errors.New("redeliveryDelaysMs has a negative delay")
 		}
-		l.options.RetryDelays = append(l.options.RetryDelays, sdk.Milliseconds(ms))
+		process.RetryDelays = append(process.RetryDelays, sdk.Milliseconds(ms))
 	}
-	if l.options.RetryForever && len(p.DelaysMs) == 0 {
-		l.options.RetryDelays = []time.Duration{breather}
+	if process.RetryForever && len(p.DelaysMs) == 0 {
+		process.RetryDelays = []time.Duration{breather}
 	}
-	return l, nil
+	return &listener{
+		plan:    &sdk.Plan{Source: source, OnError: sdk.DeadLetter, TopicTemplate: p.TopicTemplate, Exclusive: p.Exclusive || source.Topic},
+		options: sdk.ExecuteOptions{Executions: p.Executions, Process: process, OwnMediaType: envelopeType},
+	}, nil
 }
 
 func (l *listener) Plan() *sdk.Plan { return l.plan }
 
+// Run sees only envelopes, and plain messages that have used up their attempts.
 func (l *listener) Run(ctx context.Context, host *sdk.Host) error {
-	return execute(ctx, host, l.plan.Source, l.executions, envelopeType, func(d *sdk.Delivery) error {
+	consumer, err := host.Open(l.plan.Source)
+	if err != nil {
+		return err
+	}
+	return consumer.Execute(l.options, func(d *sdk.Delivery) error {
 		parts := documents(d)
-		if err := host.Process(l.options, parts...); err != nil {
+		if err := host.Process(l.options.Process, parts...); err != nil {
 			return err
 		}
 		if l.plan.Source.DeadLetters && slices.ContainsFunc(parts, func(part *sdk.Delivery) bool { return part.Err != nil }) {

@@ -26,7 +26,7 @@ type receipt struct {
 // take runs parts through the chain, and appends the documents that come out.
 func (r *receipt) take(parts []*sdk.Delivery, found []document) ([]document, error) {
 	r.parts = append(r.parts, parts...)
-	if err := r.host.Process(sdk.ProcessOptions{Results: true}, parts...); err != nil {
+	if err := r.host.Process(sdk.ProcessOptions{Results: true, Brief: true}, parts...); err != nil {
 		return nil, err
 	}
 	for _, part := range parts {

@@ -11,6 +11,9 @@ import (
 	"github.com/sluice-gateway/sluice/sdk"
 )
 
+// fields are those of a request's AMQP header and properties.
+type fields = map[string]*sdk.Value
+
 // mapping is a result that spells out its reply.
 type mapping struct {
 	Body                  json.RawMessage
@@ -25,14 +28,14 @@ type mapping struct {
 }
 
 // newReply gives an empty reply with a new id, and the request's correlation id with its AMQP type.
-func newReply(request *sdk.Message) *sdk.Message {
+func newReply(request fields) *sdk.Message {
 	reply := &sdk.Message{Type: sdk.Binary}
 	reply.SetField("messageId", uuid.New())
-	reply.SetField("correlationId", cmp.Or(request.Fields()["correlationId"], request.Fields()["messageId"]))
+	reply.SetField("correlationId", cmp.Or(request["correlationId"], request["messageId"]))
 	return reply
 }
 
-func errorReply(request *sdk.Message, failure error) *sdk.Message {
+func errorReply(request fields, failure error) *sdk.Message {
 	reply := newReply(request)
 	reply.Body, _ = encode(map[string]string{"error": failure.Error()}) // strings always encode
 	reply.Type = sdk.JSON
@@ -40,7 +43,7 @@ func errorReply(request *sdk.Message, failure error) *sdk.Message {
 }
 
 // repliesTo gives a reply for each result, or one empty reply if there is none: the requester is waiting either way.
-func repliesTo(request *sdk.Message, results []*sdk.Message) ([]*sdk.Message, error) {
+func repliesTo(request fields, results []*sdk.Message) ([]*sdk.Message, error) {
 	if len(results) == 0 {
 		return []*sdk.Message{newReply(request)}, nil
 	}

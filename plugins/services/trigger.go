@@ -47,31 +47,45 @@ func (t *trigger) Plan() *sdk.Plan {
 	return plan
 }
 
-func (t *trigger) target(request *sdk.Message) *sdk.Target {
+func (t *trigger) target(request fields) *sdk.Target {
 	if t.ReplyTo != "" {
 		return &sdk.Target{Name: t.ReplyTo, Create: true}
 	}
-	return &sdk.Target{Name: request.Fields()["replyTo"].Format()}
+	return &sdk.Target{Name: request["replyTo"].Format()}
 }
 
 func (t *trigger) Run(ctx context.Context, host *sdk.Host) error {
-	return execute(ctx, host, t.Plan().Source, t.Executions, "", func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
-}
-
-// handle settles a request only after the broker has accepted its reply.
-func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) error {
-	if err := host.Process(sdk.ProcessOptions{Results: t.Reply, Settle: !t.Reply}, d); err != nil {
+	consumer, err := host.Open(t.Plan().Source)
+	if err != nil {
 		return err
 	}
+	options := sdk.ExecuteOptions{Executions: t.Executions, Process: sdk.ProcessOptions{Results: t.Reply, Brief: true, Settle: !t.Reply}}
+	return consumer.Execute(options, func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
+}
+
+// handle settles a processed request, but only after the broker has accepted its replies.
+func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) error {
 	var replies []*sdk.Message
-	if d.Err == nil && t.Reply {
-		replies, d.Err = repliesTo(d.Message, d.Results)
+	if d.Err == nil {
+		replies, d.Err = repliesTo(d.Fields, d.Results)
 	}
-	if d.Err != nil && t.ReplyErrors && d.Message != nil {
-		replies = []*sdk.Message{errorReply(d.Message, d.Err)}
+	if d.Err != nil {
+		if !t.ReplyErrors {
+			return host.Settle(d)
+		}
+		replies = []*sdk.Message{errorReply(d.Fields, d.Err)}
 	}
-	for _, reply := range replies {
-		err := send(ctx, host, t.target(d.Message), reply)
+	target := t.target(d.Fields)
+	for i, reply := range replies {
+		err := insist(ctx, func() error {
+			switch {
+			case target.Name == "":
+				return errors.New("the request has no reply-to, and the service has no replyTo")
+			case i < len(replies)-1:
+				return host.Send(target, reply)[0]
+			}
+			return host.Reply(d, target, reply)
+		})
 		if sdk.IsPassing(err) {
 			return err
 		}
@@ -80,19 +94,13 @@ func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) e
 			return host.Settle(d)
 		}
 	}
-	if d.Err != nil && replies != nil {
-		return host.Answered(d)
-	}
-	return host.Settle(d)
+	return nil
 }
 
-// send gives a passing error only if the run is ending.
-func send(ctx context.Context, host *sdk.Host, target *sdk.Target, reply *sdk.Message) error {
-	if target.Name == "" {
-		return errors.New("the request has no reply-to, and the service has no replyTo")
-	}
+// insist gives a passing error only if the run is ending.
+func insist(ctx context.Context, send func() error) error {
 	for try := 1; ; try++ {
-		err := host.Send(target, reply)[0]
+		err := send()
 		if !sdk.IsPassing(err) || !sleep(ctx, resendDelay) {
 			return err
 		}

@@ -665,6 +665,86 @@ func (x *FetchRequest) GetOnlyMediaType() string {
 	return ""
 }
 
+type ExecuteRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Run      uint64                 `protobuf:"varint,1,opt,name=run,proto3" json:"run,omitempty"`
+	Consumer uint64                 `protobuf:"varint,2,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// The most messages that are unsettled at a time, with those that the caller has. The host takes 4,096 for more, and
+	// for 0 or less.
+	Executions int64 `protobuf:"varint,3,opt,name=executions,proto3" json:"executions,omitempty"`
+	// How to process each message, without run and deliveries. The caller gets what this leaves unsettled.
+	Process *ProcessRequest `protobuf:"bytes,4,opt,name=process,proto3" json:"process,omitempty"`
+	// The caller gets messages of this media type unprocessed, with their bodies.
+	OwnMediaType  string `protobuf:"bytes,5,opt,name=own_media_type,json=ownMediaType,proto3" json:"own_media_type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecuteRequest) Reset() {
+	*x = ExecuteRequest{}
+	mi := &file_host_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecuteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecuteRequest) ProtoMessage() {}
+
+func (x *ExecuteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_host_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecuteRequest.ProtoReflect.Descriptor instead.
+func (*ExecuteRequest) Descriptor() ([]byte, []int) {
+	return file_host_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExecuteRequest) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *ExecuteRequest) GetConsumer() uint64 {
+	if x != nil {
+		return x.Consumer
+	}
+	return 0
+}
+
+func (x *ExecuteRequest) GetExecutions() int64 {
+	if x != nil {
+		return x.Executions
+	}
+	return 0
+}
+
+func (x *ExecuteRequest) GetProcess() *ProcessRequest {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+func (x *ExecuteRequest) GetOwnMediaType() string {
+	if x != nil {
+		return x.OwnMediaType
+	}
+	return ""
+}
+
 type FetchResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
@@ -676,7 +756,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_host_proto_msgTypes[9]
+	mi := &file_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -688,7 +768,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[9]
+	mi := &file_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -701,7 +781,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{9}
+	return file_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FetchResponse) GetDeliveries() []*Delivery {
@@ -723,15 +803,18 @@ type Delivery struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// In a request: stands in for the delivered message, as one part of it does. Absent means the message itself.
 	Message *Message `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	// From Fetch: the message cannot be read. In Settle: why it failed.
-	Failure       *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	// From Fetch: the message cannot be read. From Execute and in Settle: why it failed.
+	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	// From Execute, for a message that it has processed: the results, if asked for, and the fields of its metadata.
+	Results       []*Message        `protobuf:"bytes,4,rep,name=results,proto3" json:"results,omitempty"`
+	Fields        map[string]*Value `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_host_proto_msgTypes[10]
+	mi := &file_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +826,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[10]
+	mi := &file_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +839,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{10}
+	return file_host_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -780,6 +863,20 @@ func (x *Delivery) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Delivery) GetResults() []*Message {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *Delivery) GetFields() map[string]*Value {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
 type ProcessRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Run        uint64                 `protobuf:"varint,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -791,14 +888,16 @@ type ProcessRequest struct {
 	// Return the last sink's answers, or the chain's output if there is no sink.
 	Results bool `protobuf:"varint,5,opt,name=results,proto3" json:"results,omitempty"`
 	// If none fails, accept the deliveries as well.
-	Settle        bool `protobuf:"varint,6,opt,name=settle,proto3" json:"settle,omitempty"`
+	Settle bool `protobuf:"varint,6,opt,name=settle,proto3" json:"settle,omitempty"`
+	// Cut the metadata of the results down to the properties, messageId and messageKey.
+	Brief         bool `protobuf:"varint,7,opt,name=brief,proto3" json:"brief,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProcessRequest) Reset() {
 	*x = ProcessRequest{}
-	mi := &file_host_proto_msgTypes[11]
+	mi := &file_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +909,7 @@ func (x *ProcessRequest) String() string {
 func (*ProcessRequest) ProtoMessage() {}
 
 func (x *ProcessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[11]
+	mi := &file_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +922,7 @@ func (x *ProcessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessRequest.ProtoReflect.Descriptor instead.
 func (*ProcessRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{11}
+	return file_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ProcessRequest) GetRun() uint64 {
@@ -868,6 +967,13 @@ func (x *ProcessRequest) GetSettle() bool {
 	return false
 }
 
+func (x *ProcessRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
 type Outcomes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each message of the request.
@@ -880,7 +986,7 @@ type Outcomes struct {
 
 func (x *Outcomes) Reset() {
 	*x = Outcomes{}
-	mi := &file_host_proto_msgTypes[12]
+	mi := &file_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +998,7 @@ func (x *Outcomes) String() string {
 func (*Outcomes) ProtoMessage() {}
 
 func (x *Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[12]
+	mi := &file_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1011,7 @@ func (x *Outcomes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
 func (*Outcomes) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{12}
+	return file_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Outcomes) GetOutcomes() []*Outcome {
@@ -939,7 +1045,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_host_proto_msgTypes[13]
+	mi := &file_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1057,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[13]
+	mi := &file_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1070,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{13}
+	return file_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SettleRequest) GetRun() uint64 {
@@ -1007,16 +1113,20 @@ type SendRequest struct {
 	// The service whose connection to use, from Setting.
 	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
 	// Use this shared configuration's connection instead.
-	SharedConfig  string     `protobuf:"bytes,2,opt,name=shared_config,json=sharedConfig,proto3" json:"shared_config,omitempty"`
-	Target        *Target    `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
-	Messages      []*Message `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	SharedConfig string     `protobuf:"bytes,2,opt,name=shared_config,json=sharedConfig,proto3" json:"shared_config,omitempty"`
+	Target       *Target    `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	Messages     []*Message `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
+	// A call to make as well, if the broker accepts every message. If it fails, so does this one.
+	Settle *SettleRequest `protobuf:"bytes,5,opt,name=settle,proto3" json:"settle,omitempty"`
+	// By the index of a message that holds several others: those, to be archived in its place.
+	Parts         map[uint32]*Parts `protobuf:"bytes,6,rep,name=parts,proto3" json:"parts,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_host_proto_msgTypes[14]
+	mi := &file_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +1138,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[14]
+	mi := &file_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +1151,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{14}
+	return file_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SendRequest) GetService() string {
@@ -1066,6 +1176,64 @@ func (x *SendRequest) GetTarget() *Target {
 }
 
 func (x *SendRequest) GetMessages() []*Message {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *SendRequest) GetSettle() *SettleRequest {
+	if x != nil {
+		return x.Settle
+	}
+	return nil
+}
+
+func (x *SendRequest) GetParts() map[uint32]*Parts {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+type Parts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Messages      []*Message             `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parts) Reset() {
+	*x = Parts{}
+	mi := &file_host_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parts) ProtoMessage() {}
+
+func (x *Parts) ProtoReflect() protoreflect.Message {
+	mi := &file_host_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parts.ProtoReflect.Descriptor instead.
+func (*Parts) Descriptor() ([]byte, []int) {
+	return file_host_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Parts) GetMessages() []*Message {
 	if x != nil {
 		return x.Messages
 	}
@@ -1121,16 +1289,29 @@ const file_host_proto_rawDesc = "" +
 	"\x06bodies\x18\x05 \x01(\bR\x06bodies\x12\x1f\n" +
 	"\vkeep_credit\x18\x06 \x01(\bR\n" +
 	"keepCredit\x12&\n" +
-	"\x0fonly_media_type\x18\a \x01(\tR\ronlyMediaType\"X\n" +
+	"\x0fonly_media_type\x18\a \x01(\tR\ronlyMediaType\"\xb9\x01\n" +
+	"\x0eExecuteRequest\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\x04R\x03run\x12\x1a\n" +
+	"\bconsumer\x18\x02 \x01(\x04R\bconsumer\x12\x1e\n" +
+	"\n" +
+	"executions\x18\x03 \x01(\x03R\n" +
+	"executions\x123\n" +
+	"\aprocess\x18\x04 \x01(\v2\x19.sluice.v1.ProcessRequestR\aprocess\x12$\n" +
+	"\x0eown_media_type\x18\x05 \x01(\tR\fownMediaType\"X\n" +
 	"\rFetchResponse\x123\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x13.sluice.v1.DeliveryR\n" +
 	"deliveries\x12\x12\n" +
-	"\x04full\x18\x02 \x01(\bR\x04full\"v\n" +
+	"\x04full\x18\x02 \x01(\bR\x04full\"\xaa\x02\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\amessage\x18\x02 \x01(\v2\x12.sluice.v1.MessageR\amessage\x12,\n" +
-	"\afailure\x18\x03 \x01(\v2\x12.sluice.v1.FailureR\afailure\"\xd6\x01\n" +
+	"\afailure\x18\x03 \x01(\v2\x12.sluice.v1.FailureR\afailure\x12,\n" +
+	"\aresults\x18\x04 \x03(\v2\x12.sluice.v1.MessageR\aresults\x127\n" +
+	"\x06fields\x18\x05 \x03(\v2\x1f.sluice.v1.Delivery.FieldsEntryR\x06fields\x1aK\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sluice.v1.ValueR\x05value:\x028\x01\"\xec\x01\n" +
 	"\x0eProcessRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x123\n" +
 	"\n" +
@@ -1139,7 +1320,8 @@ const file_host_proto_rawDesc = "" +
 	"\x0fretry_delays_ms\x18\x03 \x03(\x03R\rretryDelaysMs\x12#\n" +
 	"\rretry_forever\x18\x04 \x01(\bR\fretryForever\x12\x18\n" +
 	"\aresults\x18\x05 \x01(\bR\aresults\x12\x16\n" +
-	"\x06settle\x18\x06 \x01(\bR\x06settle\"T\n" +
+	"\x06settle\x18\x06 \x01(\bR\x06settle\x12\x14\n" +
+	"\x05brief\x18\a \x01(\bR\x05brief\"T\n" +
 	"\bOutcomes\x12.\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\x12\x18\n" +
 	"\asettled\x18\x02 \x01(\bR\asettled\"\xb1\x01\n" +
@@ -1148,22 +1330,31 @@ const file_host_proto_rawDesc = "" +
 	"\x06accept\x18\x02 \x03(\x04R\x06accept\x12\x18\n" +
 	"\arelease\x18\x03 \x03(\x04R\arelease\x12+\n" +
 	"\x06failed\x18\x04 \x03(\v2\x13.sluice.v1.DeliveryR\x06failed\x12/\n" +
-	"\banswered\x18\x05 \x03(\v2\x13.sluice.v1.DeliveryR\banswered\"\xa7\x01\n" +
+	"\banswered\x18\x05 \x03(\v2\x13.sluice.v1.DeliveryR\banswered\"\xde\x02\n" +
 	"\vSendRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12#\n" +
 	"\rshared_config\x18\x02 \x01(\tR\fsharedConfig\x12)\n" +
 	"\x06target\x18\x03 \x01(\v2\x11.sluice.v1.TargetR\x06target\x12.\n" +
-	"\bmessages\x18\x04 \x03(\v2\x12.sluice.v1.MessageR\bmessages*D\n" +
+	"\bmessages\x18\x04 \x03(\v2\x12.sluice.v1.MessageR\bmessages\x120\n" +
+	"\x06settle\x18\x05 \x01(\v2\x18.sluice.v1.SettleRequestR\x06settle\x127\n" +
+	"\x05parts\x18\x06 \x03(\v2!.sluice.v1.SendRequest.PartsEntryR\x05parts\x1aJ\n" +
+	"\n" +
+	"PartsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.sluice.v1.PartsR\x05value:\x028\x01\"7\n" +
+	"\x05Parts\x12.\n" +
+	"\bmessages\x18\x01 \x03(\v2\x12.sluice.v1.MessageR\bmessages*D\n" +
 	"\bSettling\x12\x11\n" +
 	"\rSETTLING_EACH\x10\x00\x12\x12\n" +
 	"\x0eSETTLING_BATCH\x10\x01\x12\x11\n" +
 	"\rSETTLING_LAZY\x10\x022N\n" +
 	"\aBatches\x12C\n" +
-	"\bMetadata\x12\x1a.sluice.v1.MetadataRequest\x1a\x1b.sluice.v1.MetadataResponse2\xd3\x02\n" +
+	"\bMetadata\x12\x1a.sluice.v1.MetadataRequest\x1a\x1b.sluice.v1.MetadataResponse2\x93\x03\n" +
 	"\x04Host\x127\n" +
 	"\x04Open\x12\x16.sluice.v1.OpenRequest\x1a\x17.sluice.v1.OpenResponse\x120\n" +
 	"\x04Pump\x12\x16.sluice.v1.PumpRequest\x1a\x10.sluice.v1.Empty\x12:\n" +
-	"\x05Fetch\x12\x17.sluice.v1.FetchRequest\x1a\x18.sluice.v1.FetchResponse\x129\n" +
+	"\x05Fetch\x12\x17.sluice.v1.FetchRequest\x1a\x18.sluice.v1.FetchResponse\x12>\n" +
+	"\aExecute\x12\x19.sluice.v1.ExecuteRequest\x1a\x18.sluice.v1.FetchResponse\x129\n" +
 	"\aProcess\x12\x19.sluice.v1.ProcessRequest\x1a\x13.sluice.v1.Outcomes\x124\n" +
 	"\x06Settle\x12\x18.sluice.v1.SettleRequest\x1a\x10.sluice.v1.Empty\x123\n" +
 	"\x04Send\x12\x16.sluice.v1.SendRequest\x1a\x13.sluice.v1.OutcomesB+Z)github.com/sluice-gateway/sluice/proto/pbb\x06proto3"
@@ -1181,7 +1372,7 @@ func file_host_proto_rawDescGZIP() []byte {
 }
 
 var file_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_host_proto_goTypes = []any{
 	(Settling)(0),            // 0: sluice.v1.Settling
 	(*Empty)(nil),            // 1: sluice.v1.Empty
@@ -1193,49 +1384,64 @@ var file_host_proto_goTypes = []any{
 	(*OpenResponse)(nil),     // 7: sluice.v1.OpenResponse
 	(*PumpRequest)(nil),      // 8: sluice.v1.PumpRequest
 	(*FetchRequest)(nil),     // 9: sluice.v1.FetchRequest
-	(*FetchResponse)(nil),    // 10: sluice.v1.FetchResponse
-	(*Delivery)(nil),         // 11: sluice.v1.Delivery
-	(*ProcessRequest)(nil),   // 12: sluice.v1.ProcessRequest
-	(*Outcomes)(nil),         // 13: sluice.v1.Outcomes
-	(*SettleRequest)(nil),    // 14: sluice.v1.SettleRequest
-	(*SendRequest)(nil),      // 15: sluice.v1.SendRequest
-	(*Metadata)(nil),         // 16: sluice.v1.Metadata
-	(*Message)(nil),          // 17: sluice.v1.Message
-	(*Failure)(nil),          // 18: sluice.v1.Failure
-	(*Outcome)(nil),          // 19: sluice.v1.Outcome
+	(*ExecuteRequest)(nil),   // 10: sluice.v1.ExecuteRequest
+	(*FetchResponse)(nil),    // 11: sluice.v1.FetchResponse
+	(*Delivery)(nil),         // 12: sluice.v1.Delivery
+	(*ProcessRequest)(nil),   // 13: sluice.v1.ProcessRequest
+	(*Outcomes)(nil),         // 14: sluice.v1.Outcomes
+	(*SettleRequest)(nil),    // 15: sluice.v1.SettleRequest
+	(*SendRequest)(nil),      // 16: sluice.v1.SendRequest
+	(*Parts)(nil),            // 17: sluice.v1.Parts
+	nil,                      // 18: sluice.v1.Delivery.FieldsEntry
+	nil,                      // 19: sluice.v1.SendRequest.PartsEntry
+	(*Metadata)(nil),         // 20: sluice.v1.Metadata
+	(*Message)(nil),          // 21: sluice.v1.Message
+	(*Failure)(nil),          // 22: sluice.v1.Failure
+	(*Outcome)(nil),          // 23: sluice.v1.Outcome
+	(*Value)(nil),            // 24: sluice.v1.Value
 }
 var file_host_proto_depIdxs = []int32{
-	16, // 0: sluice.v1.MetadataResponse.metadata:type_name -> sluice.v1.Metadata
+	20, // 0: sluice.v1.MetadataResponse.metadata:type_name -> sluice.v1.Metadata
 	4,  // 1: sluice.v1.OpenRequest.source:type_name -> sluice.v1.Source
 	0,  // 2: sluice.v1.PumpRequest.settling:type_name -> sluice.v1.Settling
-	11, // 3: sluice.v1.FetchResponse.deliveries:type_name -> sluice.v1.Delivery
-	17, // 4: sluice.v1.Delivery.message:type_name -> sluice.v1.Message
-	18, // 5: sluice.v1.Delivery.failure:type_name -> sluice.v1.Failure
-	11, // 6: sluice.v1.ProcessRequest.deliveries:type_name -> sluice.v1.Delivery
-	19, // 7: sluice.v1.Outcomes.outcomes:type_name -> sluice.v1.Outcome
-	11, // 8: sluice.v1.SettleRequest.failed:type_name -> sluice.v1.Delivery
-	11, // 9: sluice.v1.SettleRequest.answered:type_name -> sluice.v1.Delivery
-	5,  // 10: sluice.v1.SendRequest.target:type_name -> sluice.v1.Target
-	17, // 11: sluice.v1.SendRequest.messages:type_name -> sluice.v1.Message
-	2,  // 12: sluice.v1.Batches.Metadata:input_type -> sluice.v1.MetadataRequest
-	6,  // 13: sluice.v1.Host.Open:input_type -> sluice.v1.OpenRequest
-	8,  // 14: sluice.v1.Host.Pump:input_type -> sluice.v1.PumpRequest
-	9,  // 15: sluice.v1.Host.Fetch:input_type -> sluice.v1.FetchRequest
-	12, // 16: sluice.v1.Host.Process:input_type -> sluice.v1.ProcessRequest
-	14, // 17: sluice.v1.Host.Settle:input_type -> sluice.v1.SettleRequest
-	15, // 18: sluice.v1.Host.Send:input_type -> sluice.v1.SendRequest
-	3,  // 19: sluice.v1.Batches.Metadata:output_type -> sluice.v1.MetadataResponse
-	7,  // 20: sluice.v1.Host.Open:output_type -> sluice.v1.OpenResponse
-	1,  // 21: sluice.v1.Host.Pump:output_type -> sluice.v1.Empty
-	10, // 22: sluice.v1.Host.Fetch:output_type -> sluice.v1.FetchResponse
-	13, // 23: sluice.v1.Host.Process:output_type -> sluice.v1.Outcomes
-	1,  // 24: sluice.v1.Host.Settle:output_type -> sluice.v1.Empty
-	13, // 25: sluice.v1.Host.Send:output_type -> sluice.v1.Outcomes
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	13, // 3: sluice.v1.ExecuteRequest.process:type_name -> sluice.v1.ProcessRequest
+	12, // 4: sluice.v1.FetchResponse.deliveries:type_name -> sluice.v1.Delivery
+	21, // 5: sluice.v1.Delivery.message:type_name -> sluice.v1.Message
+	22, // 6: sluice.v1.Delivery.failure:type_name -> sluice.v1.Failure
+	21, // 7: sluice.v1.Delivery.results:type_name -> sluice.v1.Message
+	18, // 8: sluice.v1.Delivery.fields:type_name -> sluice.v1.Delivery.FieldsEntry
+	12, // 9: sluice.v1.ProcessRequest.deliveries:type_name -> sluice.v1.Delivery
+	23, // 10: sluice.v1.Outcomes.outcomes:type_name -> sluice.v1.Outcome
+	12, // 11: sluice.v1.SettleRequest.failed:type_name -> sluice.v1.Delivery
+	12, // 12: sluice.v1.SettleRequest.answered:type_name -> sluice.v1.Delivery
+	5,  // 13: sluice.v1.SendRequest.target:type_name -> sluice.v1.Target
+	21, // 14: sluice.v1.SendRequest.messages:type_name -> sluice.v1.Message
+	15, // 15: sluice.v1.SendRequest.settle:type_name -> sluice.v1.SettleRequest
+	19, // 16: sluice.v1.SendRequest.parts:type_name -> sluice.v1.SendRequest.PartsEntry
+	21, // 17: sluice.v1.Parts.messages:type_name -> sluice.v1.Message
+	24, // 18: sluice.v1.Delivery.FieldsEntry.value:type_name -> sluice.v1.Value
+	17, // 19: sluice.v1.SendRequest.PartsEntry.value:type_name -> sluice.v1.Parts
+	2,  // 20: sluice.v1.Batches.Metadata:input_type -> sluice.v1.MetadataRequest
+	6,  // 21: sluice.v1.Host.Open:input_type -> sluice.v1.OpenRequest
+	8,  // 22: sluice.v1.Host.Pump:input_type -> sluice.v1.PumpRequest
+	9,  // 23: sluice.v1.Host.Fetch:input_type -> sluice.v1.FetchRequest
+	10, // 24: sluice.v1.Host.Execute:input_type -> sluice.v1.ExecuteRequest
+	13, // 25: sluice.v1.Host.Process:input_type -> sluice.v1.ProcessRequest
+	15, // 26: sluice.v1.Host.Settle:input_type -> sluice.v1.SettleRequest
+	16, // 27: sluice.v1.Host.Send:input_type -> sluice.v1.SendRequest
+	3,  // 28: sluice.v1.Batches.Metadata:output_type -> sluice.v1.MetadataResponse
+	7,  // 29: sluice.v1.Host.Open:output_type -> sluice.v1.OpenResponse
+	1,  // 30: sluice.v1.Host.Pump:output_type -> sluice.v1.Empty
+	11, // 31: sluice.v1.Host.Fetch:output_type -> sluice.v1.FetchResponse
+	11, // 32: sluice.v1.Host.Execute:output_type -> sluice.v1.FetchResponse
+	14, // 33: sluice.v1.Host.Process:output_type -> sluice.v1.Outcomes
+	1,  // 34: sluice.v1.Host.Settle:output_type -> sluice.v1.Empty
+	14, // 35: sluice.v1.Host.Send:output_type -> sluice.v1.Outcomes
+	28, // [28:36] is the sub-list for method output_type
+	20, // [20:28] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_host_proto_init() }
@@ -1251,7 +1457,7 @@ func file_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_host_proto_rawDesc), len(file_host_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -128,6 +128,7 @@ const (
 	Host_Open_FullMethodName    = "/sluice.v1.Host/Open"
 	Host_Pump_FullMethodName    = "/sluice.v1.Host/Pump"
 	Host_Fetch_FullMethodName   = "/sluice.v1.Host/Fetch"
+	Host_Execute_FullMethodName = "/sluice.v1.Host/Execute"
 	Host_Process_FullMethodName = "/sluice.v1.Host/Process"
 	Host_Settle_FullMethodName  = "/sluice.v1.Host/Settle"
 	Host_Send_FullMethodName    = "/sluice.v1.Host/Send"
@@ -146,6 +147,10 @@ type HostClient interface {
 	Pump(ctx context.Context, in *PumpRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Fetch takes messages and leaves their fate to the caller. One call at a time for each source.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
+	// Execute has the host fetch messages and process each on its own, several at a time. It waits for those that need
+	// the caller, and gives none once the run is stopping and all are out. Call it again at once: the host goes on working
+	// between calls, by the options of the first.
+	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// Process runs messages through the pipeline, and settles only if asked. It waits out outages.
 	Process(ctx context.Context, in *ProcessRequest, opts ...grpc.CallOption) (*Outcomes, error)
 	Settle(ctx context.Context, in *SettleRequest, opts ...grpc.CallOption) (*Empty, error)
@@ -185,6 +190,16 @@ func (c *hostClient) Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.C
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FetchResponse)
 	err := c.cc.Invoke(ctx, Host_Fetch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *hostClient) Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*FetchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FetchResponse)
+	err := c.cc.Invoke(ctx, Host_Execute_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -234,6 +249,10 @@ type HostServer interface {
 	Pump(context.Context, *PumpRequest) (*Empty, error)
 	// Fetch takes messages and leaves their fate to the caller. One call at a time for each source.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
+	// Execute has the host fetch messages and process each on its own, several at a time. It waits for those that need
+	// the caller, and gives none once the run is stopping and all are out. Call it again at once: the host goes on working
+	// between calls, by the options of the first.
+	Execute(context.Context, *ExecuteRequest) (*FetchResponse, error)
 	// Process runs messages through the pipeline, and settles only if asked. It waits out outages.
 	Process(context.Context, *ProcessRequest) (*Outcomes, error)
 	Settle(context.Context, *SettleRequest) (*Empty, error)
@@ -257,6 +276,9 @@ func (UnimplementedHostServer) Pump(context.Context, *PumpRequest) (*Empty, erro
 }
 func (UnimplementedHostServer) Fetch(context.Context, *FetchRequest) (*FetchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fetch not implemented")
+}
+func (UnimplementedHostServer) Execute(context.Context, *ExecuteRequest) (*FetchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Execute not implemented")
 }
 func (UnimplementedHostServer) Process(context.Context, *ProcessRequest) (*Outcomes, error) {
 	return nil, status.Error(codes.Unimplemented, "method Process not implemented")
@@ -342,6 +364,24 @@ func _Host_Fetch_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Host_Execute_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExecuteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServer).Execute(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Host_Execute_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServer).Execute(ctx, req.(*ExecuteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Host_Process_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ProcessRequest)
 	if err := dec(in); err != nil {
@@ -414,6 +454,10 @@ var Host_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Fetch",
 			Handler:    _Host_Fetch_Handler,
+		},
+		{
+			MethodName: "Execute",
+			Handler:    _Host_Execute_Handler,
 		},
 		{
 			MethodName: "Process",

@@ -1,11 +1,13 @@
 package sdktest
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -71,7 +73,7 @@ func (h *host) Metadata(_ context.Context, request *pb.MetadataRequest) (*pb.Met
 	return &pb.MetadataResponse{Metadata: metadata.([]*pb.Metadata)}, nil
 }
 
-func (h *host) Send(_ context.Context, request *pb.SendRequest) (*pb.Outcomes, error) {
+func (h *host) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcomes, error) {
 	response := &pb.Outcomes{}
 	for _, w := range request.Messages {
 		sent := Sent{Target: request.Target, SharedConfig: request.SharedConfig, Message: fromWire(w)}
@@ -84,58 +86,95 @@ func (h *host) Send(_ context.Context, request *pb.SendRequest) (*pb.Outcomes, e
 		}
 		response.Outcomes = append(response.Outcomes, &pb.Outcome{Failure: toFailure(err)})
 	}
-	return response, nil
+	if request.Settle == nil || slices.ContainsFunc(response.Outcomes, func(o *pb.Outcome) bool { return o.Failure != nil }) {
+		return response, nil
+	}
+	_, err := h.Settle(ctx, request.Settle)
+	return response, err
 }
 
 func (h *host) Open(context.Context, *pb.OpenRequest) (*pb.OpenResponse, error) {
 	return &pb.OpenResponse{Consumer: h.lastID.Add(1)}, nil
 }
 
-func (h *host) Fetch(_ context.Context, request *pb.FetchRequest) (*pb.FetchResponse, error) {
-	var timeout <-chan time.Time
-	if request.WaitMs >= 0 {
-		timeout = time.After(time.Duration(request.WaitMs) * time.Millisecond)
-	}
-	response := &pb.FetchResponse{}
+// take waits for up to count messages, while fewer than mostHeld are unsettled.
+func (h *host) take(ctx context.Context, count, mostHeld int) (taken []*delivery) {
 	for {
 		h.mu.Lock()
 		changed, stopping := h.changed, h.stopping
-		for !stopping && len(h.waiting) > 0 && len(response.Deliveries) < int(request.Max) {
+		for !stopping && len(h.waiting) > 0 && len(taken) < count && len(h.held) < mostHeld {
 			d := h.waiting[0]
-			h.waiting, h.held[d.id] = h.waiting[1:], d
-			fetched := &pb.Delivery{Id: d.id}
-			if request.Bodies {
-				fetched.Message = d.message.wire()
-			}
-			response.Deliveries = append(response.Deliveries, fetched)
+			h.waiting, h.held[d.id], taken = h.waiting[1:], d, append(taken, d)
 		}
 		h.mu.Unlock()
-		if stopping || len(response.Deliveries) > 0 {
-			return response, nil
+		if stopping || len(taken) > 0 {
+			return taken
 		}
 		select {
 		case <-changed:
-		case <-timeout:
-			return response, nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (d *delivery) is(mediaType string) bool {
+	own, _, _ := strings.Cut(d.message.ContentType, ";")
+	return mediaType != "" && strings.EqualFold(strings.TrimSpace(own), mediaType)
+}
+
+func (h *host) Fetch(ctx context.Context, request *pb.FetchRequest) (*pb.FetchResponse, error) {
+	if request.WaitMs >= 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, pb.Milliseconds(request.WaitMs))
+		defer cancel()
+	}
+	response := &pb.FetchResponse{}
+	for _, d := range h.take(ctx, int(request.Max), math.MaxInt) {
+		fetched := &pb.Delivery{Id: d.id}
+		if request.Bodies && (request.OnlyMediaType == "" || d.is(request.OnlyMediaType)) {
+			fetched.Message = d.message.wire()
+		}
+		response.Deliveries = append(response.Deliveries, fetched)
+	}
+	return response, nil
+}
+
+// Execute processes one message at a time.
+func (h *host) Execute(ctx context.Context, request *pb.ExecuteRequest) (*pb.FetchResponse, error) {
+	for {
+		taken := h.take(ctx, 1, cmp.Or(int(max(request.Executions, 0)), math.MaxInt))
+		if len(taken) == 0 {
+			return &pb.FetchResponse{}, nil
+		}
+		d := taken[0]
+		given := &pb.Delivery{Id: d.id, Message: d.message.wire()}
+		if !d.is(request.OwnMediaType) {
+			outcome := h.process(d, d.message, request.Process)
+			given = &pb.Delivery{Id: d.id, Failure: outcome.Failure, Results: outcome.Messages, Fields: values(d.message.Fields)}
+		}
+		if given.Message != nil || given.Failure != nil || !request.Process.Settle {
+			return &pb.FetchResponse{Deliveries: []*pb.Delivery{given}}, nil
+		}
+		if err := h.settle(d.id, func(*Fate) {}); err != nil {
+			return nil, err
 		}
 	}
 }
 
 func (h *host) Pump(ctx context.Context, request *pb.PumpRequest) (*pb.Empty, error) {
-	fetch := &pb.FetchRequest{Max: 1}
-	if request.Limit == 0 {
-		fetch.WaitMs = -1
+	if request.Limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		cancel() // a poll takes only what is waiting
 	}
-	for taken := uint32(0); request.Limit == 0 || taken < request.Limit; taken++ {
-		fetched, err := h.Fetch(ctx, fetch)
-		if err != nil || len(fetched.Deliveries) == 0 {
-			return &pb.Empty{}, err
+	for n := uint32(0); request.Limit == 0 || n < request.Limit; n++ {
+		taken := h.take(ctx, 1, math.MaxInt)
+		if len(taken) == 0 {
+			break
 		}
-		processed, err := h.Process(ctx, &pb.ProcessRequest{Deliveries: fetched.Deliveries})
-		if err != nil {
-			return nil, err
-		}
-		if err := h.settle(fetched.Deliveries[0].Id, func(f *Fate) { f.Err = fromFailure(processed.Outcomes[0].Failure) }); err != nil {
+		outcome := h.process(taken[0], taken[0].message, &pb.ProcessRequest{})
+		if err := h.settle(taken[0].id, func(f *Fate) { f.Err = fromFailure(outcome.Failure) }); err != nil {
 			return nil, err
 		}
 	}
@@ -155,19 +194,25 @@ func (h *host) Process(_ context.Context, request *pb.ProcessRequest) (*pb.Outco
 		if w.Message != nil {
 			m = fromWire(w.Message)
 		}
-		results, err := h.pipeline(m, len(request.RetryDelaysMs))
-		outcome := &pb.Outcome{Failure: toFailure(err)}
-		if err == nil {
-			h.change(func() { d.fate.Processed = append(d.fate.Processed, m) })
-		}
-		for _, result := range results {
-			if request.Results {
-				outcome.Messages = append(outcome.Messages, result.wire())
-			}
-		}
-		response.Outcomes = append(response.Outcomes, outcome)
+		response.Outcomes = append(response.Outcomes, h.process(d, m, request))
 	}
 	return response, nil
+}
+
+// process takes m, which is d's message or a part of it, through the pipeline.
+func (h *host) process(d *delivery, m Message, how *pb.ProcessRequest) *pb.Outcome {
+	results, err := h.pipeline(m, len(how.RetryDelaysMs))
+	if err != nil {
+		return &pb.Outcome{Failure: toFailure(err)}
+	}
+	h.change(func() { d.fate.Processed = append(d.fate.Processed, m) })
+	outcome := &pb.Outcome{}
+	for _, result := range results {
+		if how.Results {
+			outcome.Messages = append(outcome.Messages, result.wire())
+		}
+	}
+	return outcome
 }
 
 // pipeline retries at once, so that no test waits.
@@ -205,17 +250,18 @@ func (h *host) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empty, 
 	return &pb.Empty{}, nil
 }
 
-func (h *host) settle(id uint64, verdict func(*Fate)) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	d := h.held[id]
-	if d == nil {
-		return notHeld(id)
-	}
-	delete(h.held, id)
-	verdict(&d.fate)
-	close(d.settled)
-	return nil
+func (h *host) settle(id uint64, verdict func(*Fate)) (err error) {
+	h.change(func() {
+		d := h.held[id]
+		if d == nil {
+			err = notHeld(id)
+			return
+		}
+		delete(h.held, id)
+		verdict(&d.fate)
+		close(d.settled)
+	})
+	return err
 }
 
 func notHeld(id uint64) error {

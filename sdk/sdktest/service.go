@@ -25,7 +25,7 @@ type Run struct {
 // Start runs a service until Stop, or the end of the test. An instance has one run at a time.
 func (in *Instance) Start() *Run {
 	r := &Run{in: in, request: &pb.RunRequest{Instance: instanceID, Run: in.host.lastID.Add(1)}, ended: make(chan struct{})}
-	in.host.change(func() { in.host.stopping = false })
+	in.host.change(func() { in.host.stopping, in.host.held = false, map[uint64]*delivery{} })
 	go func() {
 		defer close(r.ended)
 		_, err := in.plugin.Run(context.Background(), r.request)
