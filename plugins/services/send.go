@@ -5,12 +5,17 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
 
 	"github.com/google/uuid"
 
 	"github.com/sluice-gateway/sluice/sdk"
 )
+
+// headroom is for an envelope's AMQP sections, which a broker counts against its own limit.
+const headroom = 512
 
 type sendParameters struct {
 	TargetName string `json:"targetName" jsonschema:"required,minLength=1" jsonschema_description:"The queue, or the broker's topic."`
@@ -21,10 +26,15 @@ type sendParameters struct {
 type sender struct {
 	target    *sdk.Target
 	batchSize int
+	room      int // the largest envelope, in bytes
 }
 
 func newSender(_ context.Context, p sendParameters) (*sender, error) {
-	return &sender{&sdk.Target{Name: p.TargetName, Topic: p.topic(), Exchange: p.Exchange, Create: true}, p.BatchSize}, nil
+	limit, _ := strconv.Atoi(os.Getenv("SLUICE_MAX_MESSAGE_BYTES"))
+	return &sender{
+		target:    &sdk.Target{Name: p.TargetName, Topic: p.topic(), Exchange: p.Exchange, Create: true},
+		batchSize: p.BatchSize, room: cmp.Or(limit, 16<<20) - headroom,
+	}, nil
 }
 
 func (s *sender) Plan() *sdk.Plan { return &sdk.Plan{Targets: []*sdk.Target{s.target}} }
@@ -57,20 +67,18 @@ func (s *sender) Operate(_ context.Context, host *sdk.Host, _ string, input json
 	if call.Documents == nil {
 		return nil, sdk.Invalid(`the request needs "documents", a list such as [{"body":"text"}]`)
 	}
-	size := cmp.Or(s.batchSize, max(len(call.Documents), 1))
-	messages, err := s.messages(call.Documents, size)
+	messages, counts, err := s.messages(call.Documents)
 	if err != nil {
 		return nil, err
 	}
 	var answer sent
 	for i, err := range host.Send(s.target, messages...) {
-		first, end := i*size, min((i+1)*size, len(call.Documents))
 		if err == nil {
-			answer.Documents, answer.Messages = answer.Documents+end-first, answer.Messages+1
+			answer.Documents, answer.Messages = answer.Documents+counts[i], answer.Messages+1
 			continue
 		}
-		for n := first; n < end; n++ {
-			answer.Failed = append(answer.Failed, unsent{n, err.Error()})
+		for range counts[i] {
+			answer.Failed = append(answer.Failed, unsent{answer.Documents + len(answer.Failed), err.Error()})
 		}
 	}
 	if len(answer.Failed) > 0 {
@@ -79,29 +87,44 @@ func (s *sender) Operate(_ context.Context, host *sdk.Host, _ string, input json
 	return encode(answer)
 }
 
-// messages refuses the whole call if one document is invalid, before anything is sent.
-func (s *sender) messages(documents []document, size int) ([]*sdk.Message, error) {
+// messages gives what to send, and how many documents each has. One invalid document refuses the whole call.
+func (s *sender) messages(documents []document) (messages []*sdk.Message, counts []int, err error) {
 	plain := make([]*sdk.Message, len(documents))
 	for i := range documents {
 		if documents[i].ID == "" {
 			documents[i].ID = uuid.NewString()
 		}
-		var err error
 		if plain[i], err = documents[i].onto(&sdk.Message{}); err != nil {
-			return nil, sdk.Invalid("document %d: %v", i, err)
+			return nil, nil, sdk.Invalid("document %d: %v", i, err)
 		}
 	}
 	if s.batchSize == 1 {
-		return plain, nil
+		return plain, slices.Repeat([]int{1}, len(plain)), nil
 	}
-	var envelopes []*sdk.Message
-	for batch := range slices.Chunk(documents, size) {
-		m, err := pack(batch)
+	for len(documents) > 0 {
+		m, n, err := s.fill(documents[:min(cmp.Or(s.batchSize, len(documents)), len(documents))], plain)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		m.SetField("messageId", uuid.NewString())
-		envelopes = append(envelopes, m)
+		messages, counts = append(messages, m), append(counts, n)
+		documents, plain = documents[n:], plain[n:]
 	}
-	return envelopes, nil
+	return messages, counts, nil
+}
+
+// fill makes one message of the front of a batch, halving it until its envelope fits. A document that fits no envelope
+// goes as its plain message.
+func (s *sender) fill(batch []document, plain []*sdk.Message) (*sdk.Message, int, error) {
+	for n := len(batch); n > 0; n /= 2 {
+		m, err := pack(batch[:n])
+		if err != nil {
+			return nil, 0, err
+		}
+		if len(m.Body) <= s.room {
+			m.SetField("messageId", uuid.NewString())
+			m.Split(plain[:n]...)
+			return m, n, nil
+		}
+	}
+	return plain[0], 1, nil
 }
