@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -175,12 +177,60 @@ func TestSendAndGetOnTheCommandLine(t *testing.T) {
 	rabbit.AwaitCount(queue, 0)
 }
 
-func TestWhatIsSentIsArchivedAndTracked(t *testing.T) {
+func TestEachSentDocumentIsArchivedAndTracked(t *testing.T) {
 	t.Parallel()
-	g := start(t, servicesOf(serviceOf(t, "out", "DOCUMENT_SEND", obj{"targetName": brokertest.NewRabbit(t).Name(), "batchSize": 1},
-		obj{"archive": "archive", "trackedFields": obj{"order": ".id"}})))
-	g.send("out", `{"id":7}`, `{"id":8}`)
-	contains(t, g.cli("find", "out", "order=8"), "PUBLISHED")
+	queue, framework := brokertest.NewRabbit(t).Name(), obj{"archive": "archive", "trackedFields": obj{"order": ".id", "region": "region"}}
+	g := start(t, servicesOf(
+		serviceOf(t, "plain", "DOCUMENT_SEND", obj{"targetName": queue, "batchSize": 1}, framework),
+		serviceOf(t, "batched", "DOCUMENT_SEND", obj{"targetName": queue}, framework)))
+	for _, name := range []string{"plain", "batched"} {
+		ask[obj](g, "POST", operation(name, "send"), obj{"documents": []obj{
+			{"body": `{"id":7}`}, {"body": `{"id":8}`, "id": "eighth", "properties": obj{"region": "eu"}},
+		}})
+		contains(t, g.cli("find", name, "order=8", "region=eu"), "PUBLISHED")
+		lines := strings.Split(strings.TrimSpace(string(must(os.ReadFile(g.path("archive", name+".jsonl"))))), "\n")
+		equal(t, "records", []int{len(lines)}, 2)
+		contains(t, lines[1], `"key":"eighth"`)
+	}
+}
+
+func TestADocumentTooLargeForAnEnvelopeTravelsAlone(t *testing.T) {
+	t.Parallel()
+	queue, large := brokertest.NewRabbit(t).Name(), bytes.Repeat([]byte{0xff}, 1<<20)
+	config := servicesOf(
+		serviceOf(t, "send", "DOCUMENT_SEND", obj{"targetName": queue}, nil),
+		serviceOf(t, "get", "DOCUMENT_GET", obj{"sourceName": queue, "minimumDocuments": 4}, nil))
+	config["host"] = obj{"limits": obj{"messageBytes": len(large)}}
+	g := start(t, config)
+	sent := ask[sendAnswer](g, "POST", operation("send", "send"), obj{"documents": []obj{{"body": "a"}, {"bodyBase64": large, "id": "large"}, {"body": "c"}, {"body": "d"}}})
+	equal(t, "the answer", []sendAnswer{sent}, sendAnswer{4, 3})
+	got := g.get("get", obj{})
+	equal(t, "documents", got.bodies(), "a", "", "c", "d")
+	if d := got.Documents[1]; d.ID != "large" || !bytes.Equal(d.BodyBase64, large) {
+		t.Errorf("the large document came as %q, with %d bytes", d.ID, len(d.BodyBase64))
+	}
+	g.ack("get", got)
+	_, text := g.call("POST", "/api/v1"+operation("send", "send"), obj{"documents": []obj{{"body": "a"}, {"bodyBase64": append(large, 0)}}})
+	contains(t, string(text), `"documents":1`, `"document":1`, "messageBytes")
+}
+
+func TestAGetThatAPauseCutsShortCanBeAcknowledged(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	queue := rabbit.Queue("classic")
+	rabbit.Publish(queue, "a")
+	g := start(t, serviceOf(t, "get", "DOCUMENT_GET", obj{"sourceName": queue, "timeoutMs": -1}, nil))
+	var calls sync.WaitGroup
+	calls.Go(func() {
+		got := g.get("get", obj{})
+		equal(t, "documents", got.bodies(), "a")
+		g.ack("get", got)
+	})
+	g.await("get", "holding one", func(s status) bool { return s.InFlight == 1 })
+	g.cli("pause", "get")
+	calls.Wait()
+	g.kill()
+	rabbit.AwaitCount(queue, 0)
 }
 
 func TestListenRetriesOnlyTheFailingDocument(t *testing.T) {

@@ -4,15 +4,22 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-
+	"errors"
+	"sync"
 	"time"
 
 	"github.com/sluice-gateway/sluice/sdk"
 )
 
-// glance is the longest that one fetch waits. Between fetches, a get notices that its caller has gone, and other gets
-// have their turn.
-const glance = 250 * time.Millisecond
+const (
+	// glance is the longest that one fetch waits. Between fetches, a get notices that its caller has gone, and other
+	// gets have their turn.
+	glance = 250 * time.Millisecond
+	// startGrace is how long a get waits for a run that is about to open its source.
+	startGrace = 5 * time.Second
+	// ackGrace is how long a stopping service waits for acknowledgements. Documents that miss it are delivered again.
+	ackGrace = 5 * time.Second
+)
 
 // wish is what a get waits for. The configuration gives it, and a request may override it.
 type wish struct {
@@ -27,21 +34,31 @@ type getParameters struct {
 }
 
 type getter struct {
-	source   *sdk.Source
-	wish     wish
-	receipts *receipts
-	// turn holds the run's consumer while no get is fetching from it.
-	turn chan opened
+	source     *sdk.Source
+	wish       wish
+	ackTimeout time.Duration
+	receipts   receipts
+	// current holds the shift for as long as gets may join it.
+	current chan *shift
 }
 
-type opened struct {
-	*sdk.Consumer
-	running context.Context
+// shift is one run of the service. A get stays with the shift that it joined, since deliveries belong to their run.
+type shift struct {
+	host *sdk.Host
+	// turn holds the consumer while no get is fetching from it.
+	turn chan *sdk.Consumer
+	// running ends at the stop, and lasting ackGrace later.
+	running, lasting context.Context
+	// receipts counts those that are being gathered or wait for their acknowledgement.
+	receipts sync.WaitGroup
 }
 
 func newGetter(_ context.Context, p getParameters) (*getter, error) {
 	source, err := p.source(false)
-	return &getter{source: source, wish: p.wish, receipts: newReceipts(sdk.Milliseconds(p.AckTimeoutMs)), turn: make(chan opened, 1)}, err
+	return &getter{
+		source: source, wish: p.wish, ackTimeout: sdk.Milliseconds(p.AckTimeoutMs),
+		receipts: receipts{open: map[string]*receipt{}}, current: make(chan *shift, 1),
+	}, err
 }
 
 func (g *getter) Plan() *sdk.Plan { return &sdk.Plan{Source: g.source, OnError: sdk.DeadLetter} }
@@ -51,14 +68,31 @@ func (g *getter) Run(ctx context.Context, host *sdk.Host) error {
 	if err != nil {
 		return err
 	}
-	g.turn <- opened{consumer, ctx}
+	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	s := &shift{host: host, turn: make(chan *sdk.Consumer, 1), running: ctx, lasting: lasting}
+	s.turn <- consumer
+	g.current <- s
 	<-ctx.Done()
-	g.receipts.finish()
-	<-g.turn
+	<-g.current
+	defer time.AfterFunc(ackGrace, end).Stop()
+	s.receipts.Wait()
 	return nil
 }
 
-func (g *getter) Operate(ctx context.Context, host *sdk.Host, operation string, input json.RawMessage) (json.RawMessage, error) {
+// join gives an empty receipt, which the current shift waits for until it is finished.
+func (g *getter) join() (*receipt, error) {
+	select {
+	case s := <-g.current:
+		s.receipts.Add(1)
+		g.current <- s
+		return &receipt{shift: s}, nil
+	case <-time.After(startGrace):
+		return nil, sdk.Passing(errors.New("the service has stopped"))
+	}
+}
+
+func (g *getter) Operate(ctx context.Context, _ *sdk.Host, operation string, input json.RawMessage) (json.RawMessage, error) {
 	switch operation {
 	case "ack":
 		return g.receipts.ack(input)
@@ -72,23 +106,30 @@ func (g *getter) Operate(ctx context.Context, host *sdk.Host, operation string, 
 	if w.TimeoutMs < -1 || w.MinimumDocuments < 1 {
 		return nil, sdk.Invalid("timeoutMs has to be at least -1, and minimumDocuments at least 1")
 	}
-	r := &receipt{host: host}
-	answer := struct {
+	r, err := g.join()
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
 		Documents []document `json:"documents"`
 		Receipt   string     `json:"receipt"`
-	}{}
-	var err error
-	if answer.Documents, err = g.gather(ctx, w, r); err != nil {
-		return nil, cmp.Or(err, r.release())
 	}
-	if len(r.parts) > 0 {
-		answer.Receipt = g.receipts.issue(r)
+	switch answer.Documents, err = gather(ctx, w, r); {
+	case err != nil:
+		err = cmp.Or(err, r.release())
+	case len(answer.Documents) == 0:
+		err = r.settle() // no acknowledgement will come for what the chain skipped or failed
+	default:
+		answer.Receipt = g.receipts.issue(r, g.ackTimeout)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return encode(answer)
 }
 
 // gather fetches until the wish is met, its time is up, or no more fits in memory.
-func (g *getter) gather(ctx context.Context, w wish, r *receipt) ([]document, error) {
+func gather(ctx context.Context, w wish, r *receipt) ([]document, error) {
 	found := []document{}
 	deadline := time.Now().Add(sdk.Milliseconds(w.TimeoutMs))
 	largest := 0 // documents in one message
@@ -101,7 +142,7 @@ func (g *getter) gather(ctx context.Context, w wish, r *receipt) ([]document, er
 		if w.TimeoutMs >= 0 {
 			options.Wait = min(max(time.Until(deadline), 0), glance)
 		}
-		deliveries, over, err := g.fetch(ctx, options)
+		deliveries, over, err := r.shift.fetch(ctx, options)
 		if err != nil {
 			return nil, err
 		}
@@ -117,18 +158,18 @@ func (g *getter) gather(ctx context.Context, w wish, r *receipt) ([]document, er
 			return nil, ctx.Err()
 		}
 		if over || len(found) >= w.MinimumDocuments || w.TimeoutMs >= 0 && time.Until(deadline) <= 0 {
-			return found, r.settleIfEmpty()
+			return found, nil
 		}
 	}
 }
 
 // fetch says whether waiting for more is of no use, because memory is full or the service is stopping.
-func (g *getter) fetch(ctx context.Context, options sdk.FetchOptions) (_ []*sdk.Delivery, over bool, _ error) {
+func (s *shift) fetch(ctx context.Context, options sdk.FetchOptions) (_ []*sdk.Delivery, over bool, _ error) {
 	select {
-	case consumer := <-g.turn:
-		defer func() { g.turn <- consumer }()
+	case consumer := <-s.turn:
+		defer func() { s.turn <- consumer }()
 		deliveries, full, err := consumer.Fetch(options)
-		return deliveries, full || consumer.running.Err() != nil, err
+		return deliveries, full || s.running.Err() != nil, err
 	case <-ctx.Done():
 		return nil, true, ctx.Err()
 	}

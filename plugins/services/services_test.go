@@ -99,3 +99,20 @@ func TestRepliesFollowTheResult(t *testing.T) {
 		}
 	}
 }
+
+func TestATriggerSettlesOnlyAfterItsLastReply(t *testing.T) {
+	in := sdktest.New(t, queueTrigger, `{"sourceName":"q","reply":true,"replyTo":"back"}`)
+	in.Pipeline = func(m sdktest.Message) ([]sdktest.Message, error) {
+		return []sdktest.Message{sdktest.Text("first"), m}, nil
+	}
+	in.Broker = func(s sdktest.Sent) error {
+		if s.Message.Body == "refused" {
+			return errors.New("the queue is full")
+		}
+		return nil
+	}
+	fates := in.Start().Deliver(sdktest.Text("taken"), sdktest.Text("refused"))
+	if fates[0].Err != nil || fates[0].Released || fates[1].Err == nil || fates[1].Answered || len(in.Sent()) != 3 {
+		t.Errorf("got %+v after %d replies", fates, len(in.Sent()))
+	}
+}
