@@ -60,6 +60,34 @@ func TestAReloadRestartsOnlyWhatChanged(t *testing.T) {
 	equal(t, "connections, consumers and messages left", []int{len(peer.Events("open")), len(peer.Events("consumer")), peer.Count("removed")}, 1, 5, 1)
 }
 
+func TestAServiceThatComesBackWaitsForItsOldSelfToDrain(t *testing.T) {
+	t.Parallel()
+	answer, open := gate(t)
+	rabbit, process := brokertest.NewRabbit(t), newEndpoint(t, answer)
+	queue := rabbit.Queue("classic")
+	rabbit.Publish(queue, "a", "b")
+	listener := serviceOf(t, "s", "DOCUMENT_LISTEN", obj{"sourceName": queue}, obj{"sinks": process.sinks()})
+	other := serviceOf(t, "other", "QUEUE_LISTENER", obj{"sourceName": rabbit.Name()}, nil)
+	g := start(t, listener)
+	process.await(1)
+	g.configure(other)
+	g.awaitLog("reloaded the", 1)
+	g.configure(listener)
+	g.awaitLog("reloaded the", 2)
+	open()
+	g.awaitPublished("s", 2)
+	equal(t, "at once", []int{process.mostAtOnce()}, 1)
+}
+
+func TestARefusedUnsubscribeLeavesTheServiceRunning(t *testing.T) {
+	t.Parallel()
+	g := start(t, obj{"services": []obj{}})
+	ask[obj](g, "PUT", "/services/s", serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": brokertest.NewRabbit(t).Name()}, nil))
+	_, text := g.try(nil, "service", "rm", "s", "--unsubscribe")
+	contains(t, text, "no subscription")
+	equal(t, "pause reasons", g.status("s").PauseReasons)
+}
+
 func TestARefusedFileIsTriedAgainWhenItsPluginArrives(t *testing.T) {
 	t.Parallel()
 	rabbit := brokertest.NewRabbit(t)

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/plugin"
 )
 
 // settleLimit is how long a command waits to show its effect. The work goes on after that.
@@ -131,6 +133,9 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 		return err
 	}
 	if unsubscribe {
+		if _, err := service.subscription(); err != nil {
+			return err
+		}
 		if !service.config.FromAPI && !service.currentControl().Paused {
 			return errorf(ErrConflict, "the service %q belongs to the configuration file; pause it, repeat this, then take it out of the file", name)
 		}
@@ -221,12 +226,12 @@ func (s *Set) Operate(ctx context.Context, name, operation string, input []byte)
 		return output, nil
 	}
 	kind := ErrUnavailable
-	switch status.Code(err) {
-	case codes.InvalidArgument:
+	switch code := status.Code(err); {
+	case code == codes.InvalidArgument:
 		kind = ErrInvalid
-	case codes.NotFound:
+	case code == codes.NotFound:
 		kind = ErrNotFound
-	case codes.Unknown:
+	case code == codes.Unknown && !errors.Is(err, plugin.ErrDown):
 		kind = err
 	}
 	return nil, errorf(kind, "%s", status.Convert(err).Message())

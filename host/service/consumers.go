@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -127,18 +126,24 @@ func (s *service) deadLetters(source *pb.Source) *deadletter.Queue {
 	}
 }
 
+// subscription gives the service's source, if that is one.
+func (s *service) subscription() (*pb.Source, error) {
+	source, err := s.source()
+	if err == nil && !source.Topic {
+		return nil, errorf(ErrInvalid, "the service %q reads a queue, and has no subscription to end", s.config.Name)
+	}
+	return source, err
+}
+
 // unsubscribe ends the subscription of a service that is not running.
 func (s *service) unsubscribe(ctx context.Context) error {
-	source, err := s.source()
+	source, err := s.subscription()
 	if err != nil {
 		return err
 	}
-	if !source.Topic {
-		return errorf(ErrInvalid, "the service %q reads a queue, and has no subscription to end", s.config.Name)
-	}
 	s.idle.closeAll(s)
 	if err := s.connection.client.Unsubscribe(ctx, Named(source, s.config.Name)); err != nil {
-		return fmt.Errorf("ending the subscription: %w", errorf(ErrUnavailable, "%v", err))
+		return errorf(ErrUnavailable, "ending the subscription: %v", err)
 	}
 	return nil
 }

@@ -11,12 +11,8 @@ func filedFlag(service string) string { return "filed " + service }
 
 // takeLease waits, on standby, until this host may run the service.
 func (s *service) takeLease(ctx context.Context) (err error) {
-	if s.lease != nil {
-		select {
-		case <-s.lease.Lost():
-		default:
-			return nil
-		}
+	if s.lease != nil && !closed(s.lease.Lost()) {
+		return nil
 	}
 	name := "service/" + s.config.Name
 	if s.lease, err = s.set.node.TryAcquire(ctx, name); s.lease != nil || err != nil {
@@ -74,7 +70,7 @@ func (s *service) forget() {
 	if !last {
 		return
 	}
-	if source, err := s.source(); err == nil && source.Topic && !source.Durable {
+	if source, err := s.subscription(); err == nil && !source.Durable {
 		s.tidy("ending the subscription", s.unsubscribe)
 	}
 	s.tidy("forgetting the pause", func(ctx context.Context) error {

@@ -102,12 +102,13 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 	}
 	shared := s.connections(c, sharedDocuments)
 
+	maps.DeleteFunc(s.removed, func(_ string, old *service) bool { return closed(old.done) })
 	services := map[string]*service{}
 	var order, started []*service
 	for _, wanted := range s.wanted(c, documents) {
 		service := s.services[wanted.Name]
 		if service == nil || !service.is(wanted.Service) || wanted.Connection == nil && service.connection != shared[wanted.SharedConfig] {
-			service = s.newService(c, wanted, shared[wanted.SharedConfig], service)
+			service = s.newService(c, wanted, shared[wanted.SharedConfig], cmp.Or(service, s.removed[wanted.Name]))
 			service.assembly = prepared[wanted.Service]
 			delete(prepared, wanted.Service)
 			started = append(started, service)
@@ -125,6 +126,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 		if successor := services[old.config.Name]; successor == nil {
 			s.node.SetFlag(filedFlag(old.config.Name), false)
 			old.end(errRemoved)
+			s.removed[old.config.Name] = old
 		} else if successor != old {
 			old.end(errReplaced)
 		}

@@ -257,7 +257,9 @@ func (s *service) cleanUp() {
 	case errors.Is(why, errRemoved):
 		s.leave(topic.Removed)
 		s.forget()
-		s.set.latency.DeleteLabelValues(s.config.Name)
+		if _, err := s.set.find(s.config.Name); err != nil { // else it is back, with the same monitor
+			s.set.latency.DeleteLabelValues(s.config.Name)
+		}
 	case !errors.Is(why, errReplaced):
 		s.leave(topic.HostStopped)
 	}

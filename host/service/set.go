@@ -69,9 +69,11 @@ type Set struct {
 	watching sync.WaitGroup
 	retiring sync.WaitGroup
 
+	ready atomic.Bool
+
 	changing sync.Mutex // held by whoever reconciles
-	closed   bool       // guarded by changing
-	ready    atomic.Bool
+	closed   bool
+	removed  map[string]*service // may still be draining, so a new one of the same name has to wait
 
 	mu       sync.Mutex
 	config   *config.Config
@@ -86,7 +88,7 @@ type Set struct {
 func NewSet(node *cluster.Node, topics *topic.Store, secrets *secret.Set, log hclog.Logger) *Set {
 	s := &Set{
 		node: node, topics: topics, secrets: secrets, log: log,
-		services: map[string]*service{}, shared: map[string]*connection{}, runs: map[uint64]*run{},
+		services: map[string]*service{}, removed: map[string]*service{}, shared: map[string]*connection{}, runs: map[uint64]*run{},
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "sluice_service_latency_seconds",
 			Help:    "Time from a message's arrival until it is safe.",

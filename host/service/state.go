@@ -92,6 +92,15 @@ func (s *service) await(ctx context.Context, done func() bool) {
 	}
 }
 
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 func locked[T any](s *service, read func() T) T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -153,8 +162,10 @@ func (s *service) currentRun() *run { return locked(s, func() *run { return s.ru
 
 // currentControl counts a pause from the configuration as requested.
 func (s *service) currentControl() control {
-	c := locked(s, func() control { return s.control })
-	c.Paused = c.Paused || locked(s, func() bool { return s.startPaused })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.control
+	c.Paused = c.Paused || s.startPaused
 	return c
 }
 
