@@ -20,8 +20,7 @@ type avroParameters struct {
 
 type avroToJSON struct {
 	limits
-	root        *avro.SchemaNode
-	definitions map[*avro.SchemaNode]*avro.SchemaNode // of the nodes that only name a type
+	root        avroType
 	headerBytes int
 }
 
@@ -34,59 +33,20 @@ func (l limits) newAvro(_ context.Context, p avroParameters) (*avroToJSON, error
 	if err != nil {
 		return nil, fmt.Errorf("schemaFile: %w", err)
 	}
-	a := &avroToJSON{l, schema.Root(), map[*avro.SchemaNode]*avro.SchemaNode{}, max(p.HeaderBytes, 0)}
-	named, references := map[string]*avro.SchemaNode{}, map[*avro.SchemaNode]string{}
-	collectNames(a.root, "", named, references)
-	for node, name := range references {
-		if a.definitions[node] = named[name]; named[name] == nil {
-			a.definitions[node] = named[node.Type] // a type outside every namespace
-		}
-	}
-	return a, nil
-}
-
-// collectNames finds the full names that the nodes from node down define and refer to.
-func collectNames(node *avro.SchemaNode, namespace string, named map[string]*avro.SchemaNode, references map[*avro.SchemaNode]string) {
-	fullName := func(name, namespace string) string {
-		if namespace == "" || strings.Contains(name, ".") {
-			return name
-		}
-		return namespace + "." + name
-	}
-	switch node.Type {
-	case "null", "boolean", "int", "long", "float", "double", "bytes", "string":
-	case "record", "error", "enum", "fixed":
-		name := fullName(node.Name, node.Namespace)
-		named[name] = node
-		for i := range node.Fields {
-			collectNames(&node.Fields[i].Type, name[:max(strings.LastIndex(name, "."), 0)], named, references)
-		}
-	case "array":
-		collectNames(node.Items, namespace, named, references)
-	case "map":
-		collectNames(node.Values, namespace, named, references)
-	case "union":
-		for i := range node.Branches {
-			collectNames(&node.Branches[i], namespace, named, references)
-		}
-	default:
-		references[node] = fullName(node.Type, namespace)
-	}
+	return &avroToJSON{l, avroTypes{}.of(schema.Root(), ""), max(p.HeaderBytes, 0)}, nil
 }
 
 func (a *avroToJSON) Convert(_ context.Context, m *sdk.Message) error {
 	if bytes.HasPrefix(m.Body, []byte("Obj\x01")) {
 		return errors.New("the body is an Avro container file: send each datum as a message of its own")
 	}
-	r := avroReader{avroToJSON: a, limit: a.output(m.Body), in: m.Body, out: make([]byte, 0, 2*len(m.Body))}
-	r.take(int64(a.headerBytes))
-	r.value(a.root, 1)
-	if len(r.in) > 0 {
-		r.mismatch(fmt.Sprintf("%d bytes are left over", len(r.in)))
-	}
-	if r.err != nil {
-		return r.err
-	}
-	setJSON(m, r.out)
-	return nil
+	return a.setWritten(m, func(out []byte, limit size) ([]byte, error) {
+		r := avroReader{limits: &a.limits, limit: limit, in: m.Body, out: out}
+		r.take(int64(a.headerBytes))
+		a.root(&r, 1)
+		if len(r.in) > 0 {
+			r.mismatch(fmt.Sprintf("%d bytes are left over", len(r.in)))
+		}
+		return r.out, r.err
+	})
 }

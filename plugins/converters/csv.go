@@ -1,6 +1,7 @@
 package converters
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -57,15 +59,18 @@ func (c *csvToJSON) Convert(_ context.Context, m *sdk.Message) error {
 	if named != nil {
 		separator, body = string(named[1]), body[len(named[0])-1:] // the line feed stays, for true line numbers
 	}
-	rows := csvRows{csv.NewReader(bytes.NewReader(body)), separator}
+	source := bufferedReaders.Get().(*bufio.Reader)
+	defer bufferedReaders.Put(source)
+	defer source.Reset(nil) // the pool must not hold on to the body
+	source.Reset(bytes.NewReader(body))
+	rows := csvRows{csv.NewReader(source), c.limits, separator}
 	rows.Comma, _ = utf8.DecodeRuneInString(cmp.Or(separator, ","))
 	rows.FieldsPerRecord, rows.ReuseRecord = -1, true
-	out, err := rows.json(c.output(m.Body))
-	if err != nil {
-		return err
-	}
-	return c.setMade(m, out)
+	return c.setWritten(m, rows.appendJSON)
 }
+
+// bufferedReaders spares each message the buffer that csv.NewReader would make.
+var bufferedReaders = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
 
 // withLineFeeds turns the lone carriage returns that end lines in some spreadsheets' files into line feeds.
 func withLineFeeds(body []byte) []byte {
@@ -85,15 +90,16 @@ func withLineFeeds(body []byte) []byte {
 
 type csvRows struct {
 	*csv.Reader
+	limits
 	separator string // empty if nobody named one
 }
 
-func (r csvRows) json(limit size) ([]byte, error) {
+func (r *csvRows) appendJSON(out []byte, limit size) ([]byte, error) {
 	header, err := r.header()
 	if err != nil {
 		return nil, err
 	}
-	headerLine, out := r.line(), []byte{'['}
+	headerLine, out := r.line(), append(out, '[')
 	for {
 		row, err := r.next()
 		switch {
@@ -101,6 +107,8 @@ func (r csvRows) json(limit size) ([]byte, error) {
 			return append(out, ']'), nil
 		case err != nil:
 			return nil, err
+		case r.depth < 2:
+			return nil, r.tooDeep()
 		case len(row) != len(header):
 			return nil, fmt.Errorf("line %d has %d fields, but the header on line %d has %d: "+
 				"the header must come first, and a field that holds the separator needs quotes", r.line(), len(row), headerLine, len(header))
@@ -108,8 +116,8 @@ func (r csvRows) json(limit size) ([]byte, error) {
 		out = append(appendComma(out), '{')
 		for i, name := range header {
 			// Spreadsheets save columns that were once used, so one without a name is fine while it is empty.
-			if name != "" {
-				out = appendQuoted(appendName(out, name), row[i])
+			if name != nil {
+				out = appendQuoted(appendKey(out, name), row[i])
 			} else if !isBlank(row[i]) {
 				return nil, fmt.Errorf("line %d has a value in column %d, which the header on line %d does not name: "+
 					"the header must come first, and name every column", r.line(), i+1, headerLine)
@@ -121,7 +129,8 @@ func (r csvRows) json(limit size) ([]byte, error) {
 	}
 }
 
-func (r csvRows) header() ([]string, error) {
+// header gives the key of each column, or nil for one without a name.
+func (r *csvRows) header() ([]key, error) {
 	row, err := r.next()
 	if errors.Is(err, io.EOF) {
 		return nil, errors.New("the body has no header row")
@@ -138,25 +147,27 @@ func (r csvRows) header() ([]string, error) {
 	// Where the header has a space after each separator, that is the file's style and no part of a value.
 	r.TrimLeadingSpace = len(row) > 1 && !unicode.IsSpace(r.Comma) &&
 		!slices.ContainsFunc(row[1:], func(name string) bool { return !strings.HasPrefix(name, " ") })
-	header, seen := make([]string, len(row)), map[string]bool{}
+	header, seen := make([]key, len(row)), map[string]bool{}
 	for i, name := range row {
 		if at := strings.IndexAny(name, suspects); at >= 0 {
 			return nil, fmt.Errorf("the header on line %d holds %q: set the parameter separator to the character between fields", r.line(), name[at:at+1])
 		}
-		name = strings.TrimSpace(name)
-		if name != "" && seen[name] {
+		if name = strings.TrimSpace(name); name == "" {
+			continue
+		}
+		if seen[name] {
 			return nil, fmt.Errorf("the header on line %d has %.40q twice: give each column its own name", r.line(), name)
 		}
-		header[i], seen[name] = name, true
+		header[i], seen[name] = newKey(name), true
 	}
 	return header, nil
 }
 
 // next gives the next row that is not empty.
-func (r csvRows) next() ([]string, error) {
+func (r *csvRows) next() ([]string, error) {
 	for {
 		row, err := r.Read()
-		if _, malformed := errors.AsType[*csv.ParseError](err); malformed {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, fmt.Errorf("%w: check the quotes, and that the parameter separator (%q) is right", err, string(r.Comma))
 		}
 		if err != nil || slices.ContainsFunc(row, func(field string) bool { return !isBlank(field) }) {
@@ -165,7 +176,7 @@ func (r csvRows) next() ([]string, error) {
 	}
 }
 
-func (r csvRows) line() int {
+func (r *csvRows) line() int {
 	line, _ := r.FieldPos(0)
 	return line
 }

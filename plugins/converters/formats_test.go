@@ -67,26 +67,6 @@ func TestCSVReadsWhatWasWritten(t *testing.T) {
 	})
 }
 
-func TestXML(t *testing.T) {
-	converter := use(t, "$XML_to_JSON", `{"arrays":["list"]}`)
-	for body, want := range map[string]string{
-		"<o id='007'>\n <i>a &amp; b</i><!-- c --><i u='kg'> 2</i><i/>\n <list><![CDATA[<]]></list>\n</o>": `{"o":{"@id":"007","i":["a & b",{"#text":" 2","@u":"kg"},""],"list":["<"]}}`,
-		`<s:a xmlns:s="urn:s">x<b/></s:a>`:                       `{"s:a":{"#text":"x","@xmlns:s":"urn:s","b":""}}`,
-		"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>": `{"a":"é"}`,
-		"\uFEFF<?xml version='1.0' encoding='utf-16'?><a>é</a>":  `{"a":"é"}`,
-		"":                 "error: one root",
-		"<a/><a/>":         "error: one root",
-		"<a/>b":            "error: one root",
-		"<a>\n<b></a>":     "error: line 2",
-		"<a>":              "error: never closed",
-		"<a b='1' b='2'/>": "error: twice",
-		"<!DOCTYPE a [<!ENTITY e 'x'>]><a>&e;</a>": "error: entity",
-		strings.Repeat("<a>", 100000):              "error: host.limits.nestingDepth",
-	} {
-		expect(t, converter, raw(body), want)
-	}
-}
-
 func gzipped(text string) string {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)

@@ -58,13 +58,11 @@ func (q *jq) Convert(_ context.Context, m *sdk.Message) error {
 		if err, failed := output.(error); failed {
 			return err
 		}
-		body, err := q.writeTree(output, m.Body)
-		if err != nil {
+		part := m.With(m.Body)
+		if err := q.setTree(part, output); err != nil {
 			return err
 		}
-		part := m.With(nil)
-		setJSON(part, body)
-		if total += partBytes + cap(body) + run.apply(part); len(parts) > 0 && total > q.decompressed.bytes {
+		if total += partBytes + cap(part.Body) + run.apply(part); len(parts) > 0 && total > q.decompressed.bytes {
 			return fmt.Errorf("after %d outputs, %w", len(parts), q.decompressed.exceeded())
 		}
 		parts = append(parts, part)

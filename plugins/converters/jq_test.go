@@ -79,7 +79,7 @@ func TestJQSkipsKeepTheirPlaceInABatch(t *testing.T) {
 // agreesWithStandardJSON holds the tree's reader and writer to encoding/json.
 func agreesWithStandardJSON(body []byte) error {
 	l := limitsFromEnvironment()
-	if !utf8.Valid(body) || l.checkDepth(body) != nil {
+	if !utf8.Valid(body) || l.checkDepth(body, 1) != nil {
 		return nil
 	}
 	standard := func(text []byte) (tree any) {
@@ -94,7 +94,9 @@ func agreesWithStandardJSON(body []byte) error {
 	} else if err != nil {
 		return nil
 	}
-	out, err := l.writeTree(tree, body)
+	m := &sdk.Message{Body: body}
+	err = l.setTree(m, tree)
+	out := m.Body
 	if err != nil || !json.Valid(out) || !reflect.DeepEqual(standard(out), standard(body)) {
 		return fmt.Errorf("%q became %q: %w", body, out, err)
 	}

@@ -3,7 +3,6 @@ package converters
 import (
 	"bytes"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -58,51 +57,17 @@ func (l limits) checkJSON(body []byte) error {
 	return nil
 }
 
-// checkDepth spares the reading where counting brackets settles it.
-func (l limits) checkDepth(body []byte) error {
-	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= l.depth {
-		return nil
+// checkDepth holds valid JSON that starts at the given level to the limit. Counting brackets mostly settles that.
+func (l limits) checkDepth(text []byte, level int) error {
+	room := l.depth - level + 1
+	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > room && errors.Is(sdk.CheckJSON(text, room), sdk.ErrTooDeep) {
+		return l.tooDeep()
 	}
-	return l.checkJSON(body)
-}
-
-// setMade makes m the JSON that a converter made from its body, if that is within the limits.
-func (l limits) setMade(m *sdk.Message, made []byte) error {
-	if limit := l.output(m.Body); len(made) > limit.bytes {
-		return limit.exceeded()
-	}
-	if err := l.checkDepth(made); err != nil {
-		return err
-	}
-	setJSON(m, made)
 	return nil
 }
 
-// appendQuoted writes a JSON string. Bytes that are not UTF-8 become the replacement character.
-func appendQuoted[T []byte | string](out []byte, s T) []byte {
-	out, _ = jsontext.AppendQuote(out, s)
-	return out
-}
-
 // unquoted gives the content of a valid JSON string.
-func unquoted(quoted []byte) []byte {
+func unquoted[T []byte | string](quoted T) []byte {
 	content, _ := jsontext.AppendUnquote(nil, quoted) // a lone surrogate is replaced
 	return content
-}
-
-func appendBase64(out, data []byte) []byte {
-	return append(base64.StdEncoding.AppendEncode(append(out, '"'), data), '"')
-}
-
-// appendComma separates what comes next from the members that an open object or array already has.
-func appendComma(out []byte) []byte {
-	if last := out[len(out)-1]; last == '{' || last == '[' {
-		return out
-	}
-	return append(out, ',')
-}
-
-// appendName starts the next member of an open object.
-func appendName[T []byte | string](out []byte, name T) []byte {
-	return append(appendQuoted(appendComma(out), name), ':')
 }

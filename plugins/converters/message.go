@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -36,33 +35,46 @@ func bytesToBinary(ctx context.Context, m *sdk.Message) error {
 }
 
 func (l limits) messageToJSON(_ context.Context, m *sdk.Message) error {
-	out := append(make([]byte, 0, len(m.Body)+256), `{"body":`...)
+	return l.setWritten(m, func(out []byte, _ size) ([]byte, error) {
+		out, err := l.appendBody(append(out, `{"body":`...), m)
+		if err != nil {
+			return nil, err
+		}
+		fields := map[string]any{}
+		for name, value := range m.Fields() {
+			fields[name] = value
+		}
+		if m.ContentType != "" {
+			fields["contentType"] = m.ContentType
+		}
+		if out, err = appendObject(l, append(out, `,"applicationProperties":`...), m.Properties()); err != nil {
+			return nil, err
+		}
+		out, err = appendObject(l, append(out, `,"properties":`...), fields)
+		return append(out, '}'), err
+	})
+}
+
+func (l limits) appendBody(out []byte, m *sdk.Message) ([]byte, error) {
 	body, err := text(m, "")
 	switch {
 	case errors.Is(err, errNotUTF8):
-		out = append(appendBase64(out, m.Body), `,"bodyEncoding":"base64"`...)
+		return append(appendBase64(out, m.Body), `,"bodyEncoding":"base64"`...), nil
 	case err != nil:
-		return err
+		return nil, err
 	case m.Type == sdk.String || m.Type == sdk.Binary:
-		out = appendQuoted(out, body)
-	default:
-		out = append(out, body...)
+		return appendQuoted(out, body), nil
 	}
-	metadata := struct {
-		Application map[string]*sdk.Value `json:"applicationProperties"`
-		Fields      map[string]any        `json:"properties"`
-	}{map[string]*sdk.Value{}, map[string]any{}}
-	maps.Copy(metadata.Application, m.Properties())
-	for name, value := range m.Fields() {
-		metadata.Fields[name] = value
+	return append(out, body...), l.checkDepth(body, 2)
+}
+
+func appendObject[V any](l limits, out []byte, values map[string]V) ([]byte, error) {
+	if len(values) == 0 {
+		return append(out, "{}"...), nil
 	}
-	if m.ContentType != "" {
-		metadata.Fields["contentType"] = m.ContentType
-	}
-	rest, err := json.Marshal(metadata)
+	object, err := json.Marshal(values)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	rest[0] = ',' // its members continue the object that the body began
-	return l.setMade(m, append(out, rest...))
+	return append(out, object...), l.checkDepth(object, 2)
 }

@@ -30,9 +30,9 @@ type protobufParameters struct {
 
 type protobufToJSON struct {
 	limits
-	message protoreflect.MessageDescriptor
-	read    proto.UnmarshalOptions
-	write   protojson.MarshalOptions
+	root  *protoLayout
+	read  proto.UnmarshalOptions
+	write protojson.MarshalOptions
 }
 
 func (l limits) newProtobuf(ctx context.Context, p protobufParameters) (*protobufToJSON, error) {
@@ -56,7 +56,8 @@ func (l limits) newProtobuf(ctx context.Context, p protobufParameters) (*protobu
 		}
 		return nil, fmt.Errorf("messageType: %q names no message of the schema: use a full name such as one of %v", name, names)
 	}
-	return &protobufToJSON{l, message.Descriptor(), proto.UnmarshalOptions{Resolver: types},
+	root := protoLayouts{p.ProtoNames, map[protoreflect.FullName]*protoLayout{}}.of(message.Descriptor())
+	return &protobufToJSON{l, root, proto.UnmarshalOptions{Resolver: types},
 		protojson.MarshalOptions{Resolver: types, UseProtoNames: p.ProtoNames, EmitDefaultValues: true}}, nil
 }
 
@@ -105,29 +106,48 @@ func readDescriptorSet(_ context.Context, p protobufParameters) (*protoregistry.
 }
 
 func (p *protobufToJSON) Convert(_ context.Context, m *sdk.Message) error {
-	limit := p.output(m.Body)
-	if least, err := p.weigh(m.Body, p.message, 1); err != nil {
+	return p.setWritten(m, func(out []byte, limit size) ([]byte, error) {
+		w := protoWriter{p, limit, out, make([]protoSpan, 0, 64)}
+		err := w.message(p.root, m.Body, 1)
+		return w.out, err
+	})
+}
+
+// throughLibrary writes any message, by building it first.
+func (w *protoWriter) throughLibrary(descriptor protoreflect.MessageDescriptor, data []byte, level int) error {
+	if least, err := w.weigh(data, descriptor, 1); err != nil {
 		return err
-	} else if least > limit.bytes {
-		return limit.exceeded()
+	} else if least > w.limit.bytes {
+		return w.limit.exceeded()
 	}
-	message := dynamicpb.NewMessage(p.message)
-	if err := p.read.Unmarshal(m.Body, message); err != nil {
-		return fmt.Errorf("the body is not a %s: %w", p.message.FullName(), err)
+	message := dynamicpb.NewMessage(descriptor)
+	if err := w.unmarshal(data, message); err != nil {
+		return w.mismatch(err)
 	}
 	// Unknown fields come from a newer schema. With nothing else, they more likely come from another message type.
-	if unknown := message.GetUnknown(); len(unknown) > 0 && len(unknown) == len(m.Body) {
-		return fmt.Errorf("the body has no field of %s: check the parameter messageType", p.message.FullName())
+	if level == 1 && len(data) > 0 && len(message.GetUnknown()) == len(data) {
+		return fmt.Errorf("the body has no field of %s: check the parameter messageType", descriptor.FullName())
 	}
-	out, err := p.write.Marshal(message)
+	text, err := w.write.Marshal(message)
 	if err != nil {
-		return fmt.Errorf("the %s has no JSON form: %w", p.message.FullName(), err)
+		return fmt.Errorf("the %s has no JSON form: %w", w.root.descriptor.FullName(), err)
 	}
 	// protojson varies its spaces from build to build.
-	if err := (*jsontext.Value)(&out).Compact(); err != nil {
+	if err := (*jsontext.Value)(&text).Compact(); err != nil {
 		return err
 	}
-	return p.setMade(m, out)
+	w.out = append(w.out, text...)
+	return w.checkDepth(text, level)
+}
+
+// unmarshal explains the library's panic at a map entry whose key is repeated in another wire type.
+func (p *protobufToJSON) unmarshal(data []byte, message proto.Message) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("it is malformed (%v)", cause)
+		}
+	}()
+	return p.read.Unmarshal(data, message)
 }
 
 // weigh estimates the least JSON that the nested messages in data make, before any is built: two bytes on the wire

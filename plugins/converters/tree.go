@@ -1,106 +1,93 @@
 package converters
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
-	"sync"
+	"strconv"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/itchyny/gojq"
+
+	"github.com/sluice-gateway/sluice/sdk"
 )
 
 // A tree is JSON as gojq holds it: map[string]any, []any, string, bool, nil and numbers.
 
-var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
-
 // parseTree reads one JSON document. Numbers keep their digits.
 func (l limits) parseTree(body []byte) (any, error) {
-	if err := l.checkDepth(body); err != nil {
+	if err := l.checkJSON(body); err != nil {
 		return nil, err
 	}
-	p := treeParser{decoders.Get().(*jsontext.Decoder), string(body)}
-	defer decoders.Put(p.decoder)
-	defer p.decoder.Reset(new(bytes.Buffer)) // the pool must not hold on to the body
-	p.decoder.Reset(bytes.NewBuffer(body), lenient...)
-	tree, err := p.value()
-	if err != nil || len(bytes.TrimLeft(body[p.decoder.InputOffset():], " \t\r\n")) > 0 {
-		return nil, notJSON(body)
-	}
-	return tree, nil
+	p := treeParser{text: string(body)}
+	return p.value(), nil
 }
 
-// treeParser cuts names, strings and numbers out of one copy of the text, rather than allocating each.
+// treeParser reads JSON that is known to be valid. It cuts names, strings and numbers out of one copy of the text,
+// rather than allocating each.
 type treeParser struct {
-	decoder *jsontext.Decoder
-	text    string
+	text string
+	at   int
 }
 
-func (p treeParser) value() (any, error) {
-	switch kind := p.decoder.PeekKind(); kind {
+// peek gives the first byte of the next name, value or closing bracket.
+func (p *treeParser) peek() byte {
+	for c := p.text[p.at]; ; c = p.text[p.at] {
+		if c > ' ' && c != ',' && c != ':' {
+			return c
+		}
+		p.at++
+	}
+}
+
+func (p *treeParser) value() any {
+	switch p.peek() {
 	case '{':
-		return p.object()
+		object := map[string]any{}
+		for p.at++; p.peek() != '}'; {
+			name := p.string()
+			object[name] = p.value()
+		}
+		p.at++
+		return object
 	case '[':
-		return p.array()
+		array := []any{}
+		for p.at++; p.peek() != ']'; {
+			array = append(array, p.value())
+		}
+		p.at++
+		return array
 	case '"':
-		return p.scalar()
-	case '0':
-		digits, err := p.scalar()
-		return json.Number(digits), err
+		return p.string()
+	}
+	switch word := p.word(); word {
+	case "null":
+		return nil
+	case "true", "false":
+		return word == "true"
 	default:
-		if _, err := p.decoder.ReadValue(); err != nil || kind == 'n' {
-			return nil, err
+		return json.Number(word)
+	}
+}
+
+func (p *treeParser) word() string {
+	rest, n := p.text[p.at:], 0
+	for n < len(rest) && rest[n] > ' ' && rest[n] != ',' && rest[n] != ']' && rest[n] != '}' {
+		n++
+	}
+	p.at += n
+	return rest[:n]
+}
+
+func (p *treeParser) string() string {
+	rest, n, escaped := p.text[p.at:], 1, false
+	for ; rest[n] != '"'; n++ {
+		if rest[n] == '\\' {
+			n, escaped = n+1, true
 		}
-		return kind == 't', nil
 	}
-}
-
-func (p treeParser) object() (any, error) {
-	object := map[string]any{}
-	return object, p.members('}', func() error {
-		name, err := p.scalar()
-		if err == nil {
-			object[name], err = p.value()
-		}
-		return err
-	})
-}
-
-func (p treeParser) array() (any, error) {
-	array := []any{}
-	err := p.members(']', func() error {
-		item, err := p.value()
-		array = append(array, item)
-		return err
-	})
-	return array, err
-}
-
-func (p treeParser) members(end jsontext.Kind, member func() error) error {
-	_, err := p.decoder.ReadToken()
-	for err == nil && p.decoder.PeekKind() != end {
-		err = member()
+	if p.at += n + 1; escaped {
+		return string(unquoted(rest[:n+1]))
 	}
-	if err == nil {
-		_, err = p.decoder.ReadToken()
-	}
-	return err
-}
-
-// scalar gives a string's content or a number's digits.
-func (p treeParser) scalar() (string, error) {
-	raw, err := p.decoder.ReadValue()
-	if err != nil {
-		return "", err
-	}
-	end := int(p.decoder.InputOffset())
-	switch {
-	case raw[0] != '"':
-		return p.text[end-len(raw) : end], nil
-	case bytes.IndexByte(raw, '\\') < 0:
-		return p.text[end-len(raw)+1 : end-1], nil
-	}
-	return string(unquoted(raw)), nil
+	return rest[1:n]
 }
 
 // treeWriter writes a tree with sorted names. It stops at the limits, because a small tree whose branches are shared
@@ -111,10 +98,13 @@ type treeWriter struct {
 	out   []byte
 }
 
-func (l limits) writeTree(tree any, input []byte) ([]byte, error) {
-	w := treeWriter{l, l.output(input), make([]byte, 0, min(len(input), 256))}
-	err := w.value(tree, 1)
-	return w.out, err
+// setTree makes m the JSON of a tree that came of its body.
+func (l limits) setTree(m *sdk.Message, tree any) error {
+	return l.setWritten(m, func(out []byte, limit size) ([]byte, error) {
+		w := treeWriter{l, limit, out}
+		err := w.value(tree, 1)
+		return w.out, err
+	})
 }
 
 func (w *treeWriter) value(tree any, level int) (err error) {
@@ -127,6 +117,8 @@ func (w *treeWriter) value(tree any, level int) (err error) {
 		w.out = appendQuoted(w.out, v)
 	case json.Number:
 		w.out = append(w.out, v...)
+	case int:
+		w.out = strconv.AppendInt(w.out, int64(v), 10)
 	default:
 		var scalar []byte
 		scalar, err = gojq.Marshal(v)

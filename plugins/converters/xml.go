@@ -3,13 +3,10 @@ package converters
 import (
 	"bytes"
 	"context"
-	"encoding/xml"
 	"errors"
-	"fmt"
-	"io"
 	"regexp"
 	"slices"
-	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice-gateway/sluice/sdk"
 )
@@ -38,120 +35,147 @@ func (x *xmlToJSON) Convert(_ context.Context, m *sdk.Message) error {
 	body, err := document(m, charset)
 	if err != nil {
 		return err
+	} else if !utf8.Valid(body) { // text that another converter made
+		return errNotUTF8
 	}
-	decoder := xml.NewDecoder(bytes.NewReader(body))
-	decoder.CharsetReader = func(_ string, decoded io.Reader) (io.Reader, error) { return decoded, nil }
-	var top element
-	if err := x.fill(&top, decoder, 0); err != nil {
+	return x.setWritten(m, func(out []byte, limit size) ([]byte, error) {
+		w := xmlWriter{xmlToJSON: x, scanner: newXMLScanner(body), limit: limit, out: out, members: make([]xmlMember, 0, 16)}
+		err := w.document()
+		return w.out, err
+	})
+}
+
+// xmlWriter writes JSON as it reads. An element's members go to the output in the order of the document, and at its
+// end are replaced by the object that holds them: sorted, and with those of one name in an array.
+type xmlWriter struct {
+	*xmlToJSON
+	scanner xmlScanner
+	limit   size
+	out     []byte
+
+	// Stacks, with what each open element has so far:
+	members []xmlMember
+	text    []byte
+}
+
+// xmlMember is a name followed by its JSON value, as offsets in the output. XML's names need no escaping.
+type xmlMember struct {
+	name, value, end int
+	depth            int // the value's levels of JSON
+}
+
+func (w *xmlWriter) document() error {
+	if err := w.content("", 0); err != nil {
 		return err
 	}
-	if top.children != 1 || len(bytes.TrimSpace(top.text)) > 0 {
+	if len(w.members) != 1 || len(bytes.TrimSpace(w.text)) > 0 {
 		return errors.New("the body is not XML: it needs exactly one root element, and no text outside it")
 	}
-	out, err := x.writeTree(top.members, m.Body)
-	if err != nil {
-		return err
-	}
-	setJSON(m, out)
-	return nil
+	_, err := w.object(w.members, "", 0)
+	return err
 }
 
-// element is an XML element being read. The document itself is one without a name.
-type element struct {
-	name     string
-	members  map[string]any
-	children int
-	text     []byte
-}
-
-// fill reads up to the end of e. Raw tokens keep prefixes as they are written, but leave it to us to match the tags.
-func (x *xmlToJSON) fill(e *element, decoder *xml.Decoder, level int) error {
-	if level > x.depth {
-		return x.tooDeep()
-	}
-	for {
-		token, err := decoder.RawToken()
+// content reads up to the end of the named element. The document itself is one without a name.
+func (w *xmlWriter) content(name string, level int) error {
+	for s := &w.scanner; ; {
+		token, err := s.next()
 		switch {
-		case errors.Is(err, io.EOF) && level == 0:
-			return nil
-		case errors.Is(err, io.EOF):
-			return malformedXML(decoder, "<%.40s> is never closed", e.name)
 		case err != nil:
+		case token == xmlText:
+			w.text = append(w.text, s.content...)
+		case token == xmlStart:
+			err = w.element(level + 1)
+		case token == xmlEnd && s.content == name, token == xmlEOF && level == 0:
+			return nil
+		case token == xmlEnd:
+			err = s.malformed(s.at, "</%.40s> closes no open element", s.content)
+		case token == xmlEOF:
+			err = s.malformed(s.at, "<%.40s> is never closed", name)
+		}
+		if err != nil {
 			return err
 		}
-		switch t := token.(type) {
-		case xml.CharData:
-			e.text = append(e.text, t...)
-		case xml.StartElement:
-			if err := x.child(e, t, decoder, level+1); err != nil {
-				return err
-			}
-		case xml.EndElement:
-			if name := qualified(t.Name); name != e.name {
-				return malformedXML(decoder, "</%.40s> closes no open element", name)
-			}
-			return nil
-		}
 	}
 }
 
-func (x *xmlToJSON) child(parent *element, start xml.StartElement, decoder *xml.Decoder, level int) error {
-	e := element{name: qualified(start.Name)}
-	for _, attribute := range start.Attr {
-		name := "@" + qualified(attribute.Name)
-		if e.members[name] != nil {
-			return malformedXML(decoder, "<%.40s> has the attribute %.40s twice", e.name, name[1:])
+// element makes a member of the element that has just started.
+func (w *xmlWriter) element(level int) (err error) {
+	if level > w.depth {
+		return w.tooDeep()
+	}
+	name, at, firstMember, firstText := w.scanner.content, w.scanner.at, len(w.members), len(w.text)
+	m := xmlMember{name: len(w.out)}
+	w.out = append(w.out, name...)
+	m.value = len(w.out)
+	for _, a := range w.scanner.attributes {
+		addXMLMember(w, "@", a.name, a.value)
+	}
+	firstChild := len(w.members)
+	if !w.scanner.empty {
+		if err := w.content(name, level); err != nil {
+			return err
 		}
-		e.set(name, attribute.Value)
 	}
-	if err := x.fill(&e, decoder, level); err != nil {
-		return err
+	text := w.text[firstText:]
+	if len(w.members) > firstChild {
+		text = bytes.TrimSpace(text) // indentation
 	}
-	parent.children++
-	switch before := parent.members[e.name].(type) {
-	case []any:
-		parent.set(e.name, append(before, e.value()))
-	case nil:
-		if slices.Contains(x.Arrays, e.name) {
-			parent.set(e.name, []any{e.value()})
+	if len(w.members) == firstMember {
+		w.out = appendQuoted(w.out, text)
+	} else {
+		if len(text) > 0 {
+			addXMLMember(w, "#", "text", text)
+		}
+		m.depth, err = w.object(w.members[firstMember:], name, at)
+	}
+	m.end = len(w.out)
+	w.members, w.text = append(w.members[:firstMember], m), w.text[:firstText]
+	return err
+}
+
+func addXMLMember[T []byte | string](w *xmlWriter, mark, name string, text T) {
+	m := xmlMember{name: len(w.out)}
+	w.out = append(append(w.out, mark...), name...)
+	m.value = len(w.out)
+	w.out = appendQuoted(w.out, text)
+	m.end = len(w.out)
+	w.members = append(w.members, m)
+}
+
+// object replaces the last members of the output. They are those of the element whose start tag ends at the offset.
+func (w *xmlWriter) object(members []xmlMember, element string, at int) (depth int, _ error) {
+	written, start := w.out, members[0].name
+	nameOf := func(m xmlMember) []byte { return written[m.name:m.value] }
+	slices.SortStableFunc(members, func(a, b xmlMember) int { return bytes.Compare(nameOf(a), nameOf(b)) })
+	out := append(written, '{')
+	for len(members) > 0 {
+		name, n := nameOf(members[0]), 1
+		for n < len(members) && bytes.Equal(nameOf(members[n]), name) {
+			n++
+		}
+		isElement := name[0] != '@' && name[0] != '#'
+		if n > 1 && !isElement {
+			return 0, w.scanner.malformed(at, "<%.40s> has the attribute %.40s twice", element, name[1:])
+		}
+		out = append(append(append(appendComma(out), '"'), name...), '"', ':')
+		if n > 1 || isElement && slices.Contains(w.Arrays, string(name)) {
+			out = append(out, '[')
+			for _, m := range members[:n] {
+				out, depth = append(appendComma(out), written[m.value:m.end]...), max(depth, m.depth+2)
+			}
+			out = append(out, ']')
 		} else {
-			parent.set(e.name, e.value())
+			m := members[0]
+			out, depth = append(out, written[m.value:m.end]...), max(depth, m.depth+1)
 		}
-	default:
-		parent.set(e.name, []any{before, e.value()})
+		members = members[n:]
 	}
-	return nil
-}
-
-func (e *element) set(name string, value any) {
-	if e.members == nil {
-		e.members = map[string]any{}
+	w.out = append(append(out[:start], out[len(written):]...), '}')
+	switch {
+	case depth > w.depth:
+		return 0, w.tooDeep()
+	case len(w.out)-start > w.limit.bytes:
+		return 0, w.limit.exceeded()
 	}
-	e.members[name] = value
-}
-
-func (e *element) value() any {
-	text := string(e.text)
-	if e.members == nil {
-		return text
-	}
-	if e.children > 0 {
-		text = strings.TrimSpace(text) // indentation
-	}
-	if text != "" {
-		e.members["#text"] = text
-	}
-	return e.members
-}
-
-func qualified(name xml.Name) string {
-	if name.Space == "" {
-		return name.Local
-	}
-	return name.Space + ":" + name.Local
-}
-
-func malformedXML(decoder *xml.Decoder, format string, args ...any) error {
-	line, _ := decoder.InputPos()
-	return &xml.SyntaxError{Line: line, Msg: fmt.Sprintf(format, args...)}
+	return depth, nil
 }

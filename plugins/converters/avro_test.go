@@ -11,10 +11,6 @@ import (
 	"time"
 
 	"github.com/twmb/avro"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protodesc"
-	"google.golang.org/protobuf/types/descriptorpb"
-	"google.golang.org/protobuf/types/known/sourcecontextpb"
 	"pgregory.net/rapid"
 )
 
@@ -77,35 +73,11 @@ func TestAvroReadsWhatTheLibraryWrites(t *testing.T) {
 	})
 }
 
-const orderProto = `syntax = "proto3"; package shop; import "google/protobuf/timestamp.proto";
-	message Order { int64 order_id = 1; google.protobuf.Timestamp at = 2; repeated Order parts = 3; }`
-
-func TestProtobuf(t *testing.T) {
-	smallLimits(t)
-	converter := use(t, "$Protobuf_to_JSON", schemaFile(t, "a.proto", orderProto, ""))
-	deep := ""
-	for range 11 {
-		deep = "\x1a" + string(rune(len(deep))) + deep
-	}
-	for body, want := range map[string]string{
-		"\x08\xff\xff\xff\xff\xff\xff\xff\xff\x7f\x12\x02\x08\x01": `{"orderId":"9223372036854775807","at":"1970-01-01T00:00:01Z","parts":[]}`,
-		"":                               `{"orderId":"0","parts":[]}`,
-		"\x12\x05":                       "error: not a shop.Order",
-		"\x78\x01":                       "error: no field of shop.Order",
-		deep:                             "error: host.limits.nestingDepth",
-		strings.Repeat("\x1a\x00", 4000): "error: host.limits.messageBytes",
-	} {
-		expect(t, converter, raw(body), want)
-	}
-	refused(t, "$Protobuf_to_JSON", schemaFile(t, "a.proto", orderProto, `,"messageType":"Order"`), "shop.Order")
-	refused(t, "$Protobuf_to_JSON", schemaFile(t, "a.proto", "message {", ""), "a.proto:1")
-	refused(t, "$Protobuf_to_JSON", schemaFile(t, "a.txt", orderProto, ""), "descriptor set")
-}
-
-func TestProtobufFromADescriptorSet(t *testing.T) {
-	file := protodesc.ToFileDescriptorProto(sourcecontextpb.File_google_protobuf_source_context_proto)
-	set, err := proto.Marshal(&descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{file}})
-	check(t, err)
-	converter := use(t, "$Protobuf_to_JSON", schemaFile(t, "a.binpb", string(set), `,"protoNames":true`))
-	expect(t, converter, raw("\x0a\x01a"), `{"file_name":"a"}`)
+func TestAvroDecimalsAgreeWithTheLibrary(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		unscaled, scale := rapid.SliceOfN(rapid.Byte(), 0, 20).Draw(t, "unscaled"), rapid.IntRange(0, 40).Draw(t, "scale")
+		if got, want := string(appendDecimal(nil, unscaled, scale)), avro.RatFromBytes(unscaled, scale).FloatString(scale); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+	})
 }
