@@ -6,8 +6,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"maps"
-	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -25,6 +25,7 @@ type fileSink struct {
 	bodyOnly bool
 	file     *lineFile
 	batches  batches[fileBatch]
+	lastSize atomic.Int64 // of a batch, as a guess at the next
 }
 
 type fileBatch struct {
@@ -42,10 +43,13 @@ func newFile(_ context.Context, p fileParameters) (*fileSink, error) {
 }
 
 func (s *fileSink) Write(ctx context.Context, m *sdk.Message) error {
-	if m.Type != sdk.String && m.Type != sdk.Binary && sdk.CheckJSON(m.Body, math.MaxInt) != nil {
+	if m.Type != sdk.String && m.Type != sdk.Binary && !isJSON(m.Body) {
 		return errors.New("the body is not valid " + m.Type.Name() + ": mend the converter that made it")
 	}
 	b, first := s.batches.join(ctx)
+	if b.lines == nil {
+		b.lines = make([]byte, 0, s.lastSize.Load())
+	}
 	if s.bodyOnly {
 		b.lines = append(appendBody(b.lines, m), '\n')
 	} else {
@@ -54,6 +58,7 @@ func (s *fileSink) Write(ctx context.Context, m *sdk.Message) error {
 	end := len(b.lines)
 	m.Confirm(func(ctx context.Context) error {
 		if first() {
+			s.lastSize.Store(int64(len(b.lines)))
 			b.stored, b.err = s.file.append(ctx, b.lines)
 		}
 		if end > b.stored {

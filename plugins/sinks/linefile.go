@@ -142,10 +142,10 @@ func repair(file *os.File, size int64) (int64, error) {
 		}
 	}
 	tail = tail[bytes.LastIndexByte(tail, '\n')+1:]
-	switch last := jsontext.Value(tail); {
+	switch {
 	case len(tail) == 0:
 		return size, nil
-	case last.Kind() != '0' && last.IsValid(lenient...): // a torn number is still a number
+	case jsontext.Value(tail).Kind() != '0' && isJSON(tail): // a torn number is still a number
 		_, err := file.WriteString("\n")
 		return size + 1, err
 	}

@@ -4,18 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
-	"net"
-	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"unicode"
 
-	"github.com/coder/websocket"
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/sluice-gateway/sluice/sdk"
@@ -31,18 +26,9 @@ type mqttParameters struct {
 	TimeoutMs int64         `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"How long the server may take to connect or acknowledge before it counts as away."`
 }
 
-var mqttSchemes = map[string]struct {
-	port   string // none for WebSocket
-	secure bool
-}{
-	"mqtt": {"1883", false}, "tcp": {"1883", false}, "mqtts": {"8883", true}, "ssl": {"8883", true},
-	"ws": {"", false}, "wss": {"", true},
-}
-
 type mqttSink struct {
 	mqttParameters
-	server *url.URL
-	tls    *tls.Config
+	dialer *mqttDialer
 	topic  sdk.Template
 	retain bool
 
@@ -58,20 +44,9 @@ type mqttSink struct {
 func newMQTT(ctx context.Context, p mqttParameters) (*mqttSink, error) {
 	s := &mqttSink{mqttParameters: p, retain: !sdk.SettingOf(ctx).DontRetainValue}
 	var err error
-	if s.server, err = url.Parse(p.URL); err != nil || s.server.Hostname() == "" {
-		return nil, errors.New("url: write it as mqtt://HOST:PORT")
-	}
-	scheme, known := mqttSchemes[s.server.Scheme]
-	if !known {
-		return nil, errors.New("url: its scheme must be mqtt, tcp, mqtts, ssl, ws or wss")
-	}
-	if s.server.User != nil {
-		return nil, errors.New("url: put the credentials in the parameters username and password")
-	}
-	if s.tls, err = p.TLS.config(scheme.secure); err != nil {
+	if s.dialer, err = newMQTTDialer(p.URL, p.TLS); err != nil {
 		return nil, err
 	}
-	s.tls.ServerName = cmp.Or(s.tls.ServerName, s.server.Hostname())
 	if s.topic, err = sdk.ParseTemplate(cmp.Or(p.Topic, "${topic}")); err != nil {
 		return nil, fmt.Errorf("topic: %w", err)
 	}
@@ -129,7 +104,7 @@ func (s *mqttSink) outage(err error) error {
 	if _, refused := errors.AsType[mqttRefusal](err); refused || err == nil {
 		return err
 	}
-	return sdk.Passing(fmt.Errorf("%s: %w", s.server.Host, err))
+	return sdk.Passing(fmt.Errorf("%s: %w", s.dialer.server.Host, err))
 }
 
 func (s *mqttSink) ensureSession(ctx context.Context) error {
@@ -144,61 +119,16 @@ func (s *mqttSink) ensureSession(ctx context.Context) error {
 	timeout := sdk.Milliseconds(s.TimeoutMs)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	conn, err := s.dial(ctx)
+	conn, err := s.dialer.dial(ctx)
 	if err != nil {
 		return err
 	}
-	s.session, err = openMQTTSession(conn, timeout, &packets.Connect{
+	s.session, err = openMQTTSession(conn, &s.dialer.writeFollows, timeout, &packets.Connect{
 		ProtocolName: "MQTT", ProtocolVersion: 5, CleanStart: true, ClientID: s.ClientID, Properties: &packets.Properties{},
 		Username: s.Username, UsernameFlag: s.Username != "", Password: []byte(s.Password), PasswordFlag: s.Password != "",
 	})
 	return err
 }
-
-func (s *mqttSink) dial(ctx context.Context) (net.Conn, error) {
-	scheme := mqttSchemes[s.server.Scheme]
-	if scheme.port == "" {
-		return s.dialWebSocket(ctx)
-	}
-	conn, err := dialTCP(ctx, "tcp", net.JoinHostPort(s.server.Hostname(), cmp.Or(s.server.Port(), scheme.port)))
-	if err != nil || !scheme.secure {
-		return conn, err
-	}
-	secured := tls.Client(conn, s.tls)
-	if err := secured.HandshakeContext(ctx); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return secured, nil
-}
-
-func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return promptAcks(conn.(*net.TCPConn))
-}
-
-func (s *mqttSink) dialWebSocket(ctx context.Context) (net.Conn, error) {
-	transport := &http.Transport{DialContext: dialTCP, TLSClientConfig: s.tls, Proxy: http.ProxyFromEnvironment}
-	defer transport.CloseIdleConnections()
-	socket, _, err := websocket.Dial(ctx, s.URL, &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}, Subprotocols: []string{"mqtt"}})
-	if quoting, ok := errors.AsType[*url.Error](err); ok {
-		return nil, quoting.Err // without the URL, whose query may hold a token
-	} else if err != nil {
-		return nil, err
-	}
-	return abruptWebSocket{websocket.NetConn(context.WithoutCancel(ctx), socket, websocket.MessageBinary), socket}, nil
-}
-
-// abruptWebSocket closes without a handshake, which would wait for a server that may be gone.
-type abruptWebSocket struct {
-	net.Conn
-	socket *websocket.Conn
-}
-
-func (w abruptWebSocket) Close() error { return errors.Join(w.socket.CloseNow(), w.Conn.Close()) }
 
 func (s *mqttSink) Close() error {
 	s.mu.Lock()

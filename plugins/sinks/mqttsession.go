@@ -26,9 +26,10 @@ type mqttSession struct {
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
 
-	writing sync.Mutex
-	out     *bufio.Writer
-	packet  bytes.Buffer
+	writing      sync.Mutex
+	out          *bufio.Writer
+	packet       bytes.Buffer
+	writeFollows *atomic.Bool // the dialer's
 
 	free chan uint16                  // packet ids: as many as the server takes at once
 	acks []atomic.Pointer[chan error] // by packet id
@@ -46,8 +47,8 @@ const (
 )
 
 // openMQTTSession takes over conn, also when it fails.
-func openMQTTSession(conn net.Conn, timeout time.Duration, connect *packets.Connect) (*mqttSession, error) {
-	s := &mqttSession{conn: conn, timeout: timeout, out: bufio.NewWriterSize(conn, mqttWriteBytes)}
+func openMQTTSession(conn net.Conn, writeFollows *atomic.Bool, timeout time.Duration, connect *packets.Connect) (*mqttSession, error) {
+	s := &mqttSession{conn: conn, writeFollows: writeFollows, timeout: timeout, out: bufio.NewWriterSize(conn, mqttWriteBytes)}
 	s.alive, s.end = context.WithCancelCause(context.Background())
 	context.AfterFunc(s.alive, func() { _ = conn.Close() })
 	in := bufio.NewReader(conn)
@@ -97,7 +98,10 @@ func (s *mqttSession) publish(ctx context.Context, p *packets.Publish) (ack chan
 	if available := s.server.RetainAvailable; p.Retain && available != nil && *available == 0 {
 		return nil, errors.New("the server keeps no retained messages: set the service's topicProperties.dontRetainValue")
 	}
-	if p.PacketID, err = wait(ctx, s, s.free); err != nil {
+	s.writeFollows.Store(true)
+	p.PacketID, err = wait(ctx, s, s.free)
+	s.writeFollows.Store(false)
+	if err != nil {
 		return nil, err
 	}
 	s.writing.Lock()

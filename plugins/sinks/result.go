@@ -3,6 +3,7 @@ package sinks
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"mime"
 	"os"
 	"strconv"
@@ -56,7 +57,7 @@ func result(body []byte, contentType string) *sdk.Message {
 	m := &sdk.Message{Body: body, Type: sdk.Binary, ContentType: contentType}
 	switch {
 	case !saysText || !utf8.Valid(body):
-	case saysJSON && jsontext.Value(body).IsValid(lenient...):
+	case saysJSON && isJSON(body):
 		m.Type = sdk.JSON
 		m.ContentType = contentTypeOf(m)
 	default:
@@ -65,8 +66,7 @@ func result(body []byte, contentType string) *sdk.Message {
 	return m
 }
 
-// lenient takes all that RFC 8259 allows: repeated names and lone surrogates.
-var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+func isJSON(text []byte) bool { return sdk.CheckJSON(text, math.MaxInt) == nil }
 
 // contentTypeOf gives a message's content type, or the one that its type implies.
 func contentTypeOf(m *sdk.Message) string {

@@ -4,6 +4,7 @@ package sinks
 
 import (
 	"net"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -11,4 +12,4 @@ import (
 func ownProcessGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 // promptAcks has no option to set here.
-func promptAcks(conn *net.TCPConn) (net.Conn, error) { return conn, nil }
+func promptAcks(conn *net.TCPConn, _ *atomic.Bool) (net.Conn, error) { return conn, nil }
