@@ -36,7 +36,7 @@ func All() []*sdk.Component {
 		sdk.NewConverter("$CSV_to_JSON", l.newCSV).Accepts(sdk.String, sdk.Binary).Produces(sdk.JSON).
 			Summary("Turns CSV into an array of objects keyed by the header row. Values stay strings, and empty rows are left out."),
 		sdk.NewConverter("$XML_to_JSON", l.newXML).Accepts(sdk.String, sdk.Binary).Produces(sdk.JSON).
-			Summary(`Turns XML into JSON: attributes as "@name", text beside them as "#text", repeated elements as an array. Values stay strings.`),
+			Summary(`Turns XML into JSON: attributes as "@name", text beside them as "#text", repeated elements as an array. Values stay strings, and members are sorted by name.`),
 		sdk.NewConverter("$Avro_to_JSON", l.newAvro).Accepts(sdk.Binary, sdk.String).Produces(sdk.JSON).
 			Summary("Turns one binary Avro datum into plain JSON: unions unwrapped, bytes as base64, decimals exact, dates and timestamps as RFC 3339."),
 		sdk.NewConverter("$Protobuf_to_JSON", l.newProtobuf).Accepts(sdk.Binary, sdk.String).Produces(sdk.JSON).

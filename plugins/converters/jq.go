@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/itchyny/gojq"
 
@@ -35,6 +36,7 @@ func (l limits) newJQ(_ context.Context, p jqParameters) (*jq, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("query: %w", err)
 	}
+	p.MaxSteps = min(p.MaxSteps, math.MaxInt/2) // the steps for a body are added to it
 	code, err := compileWithMessage(query)
 	if err != nil {
 		return nil, fmt.Errorf("query: %w", err)

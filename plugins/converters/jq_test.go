@@ -45,6 +45,7 @@ func TestJQ(t *testing.T) {
 	} {
 		expect(t, query(t, text), m, want)
 	}
+	expect(t, use(t, "$JQ", `{"query":".","maxSteps":9223372036854775807}`), raw("1"), "1")
 	expect(t, query(t, "."), raw("hello"), "error: not JSON")
 	expect(t, use(t, "$JQ", `{"query":"length","rawInput":true}`), raw("héllo"), "5")
 	for text, want := range map[string]string{"{a:": "offset", "input": "input", `import "a" as a; .`: "cannot load", "nope": "nope"} {

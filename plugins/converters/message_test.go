@@ -56,11 +56,12 @@ func TestMessageAndTypeConverters(t *testing.T) {
 		"$Object_to_Long": {
 			{text(" +9223372036854775807\r\n"), "9223372036854775807"}, {json(`"-7"`), "-7"}, {json("42.0"), "42"},
 			{text("9223372036854775808"), "error: does not fit"}, {text("1.5"), "error: whole"}, {text("1.000"), "error: whole"},
+			{text("7.00"), "7"}, {text("1.0.00"), "error: whole"}, {text("1."), "error: whole"},
 		},
 		"$Object_to_Double": {
 			{text(".50"), "0.5"}, {json("1E300"), "1e+300"}, {text("9007199254740992"), "9007199254740992"},
 			{text("9007199254740993"), "error: rounded"}, {text("NaN"), "error: finite"}, {text("1e999"), "error: finite"},
-			{text("0x1p2"), "error: finite"}, {text("1,5"), "error: finite"},
+			{text("0x1p2"), "error: finite"}, {text("1,5"), "error: finite"}, {text("1_0"), "error: finite"},
 		},
 	} {
 		converter := use(t, name, "")

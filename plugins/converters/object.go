@@ -49,7 +49,11 @@ func toLong(ctx context.Context, m *sdk.Message) error {
 		return err
 	}
 	// 42.0 is whole, but 1.000 may be a thousand.
-	n, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSuffix(digits, ".00"), ".0"), 10, 64)
+	whole, fraction, _ := strings.Cut(digits, ".")
+	if fraction != "0" && fraction != "00" {
+		whole = digits
+	}
+	n, err := strconv.ParseInt(whole, 10, 64)
 	switch {
 	case errors.Is(err, strconv.ErrRange):
 		return fmt.Errorf("%.40q does not fit a 64-bit integer", digits)
@@ -66,7 +70,7 @@ func toDouble(ctx context.Context, m *sdk.Message) error {
 		return err
 	}
 	f, err := strconv.ParseFloat(digits, 64)
-	if err != nil || strings.Trim(digits, "0123456789+-.eE") != "" || strings.Contains(digits, "_") {
+	if err != nil || strings.Trim(digits, "0123456789+-.eE") != "" {
 		return fmt.Errorf("%.40q is not a finite number such as -1234.5", digits)
 	}
 	body, err := json.Marshal(f)
