@@ -102,6 +102,22 @@ func TestATriggerRunsTenAtOnceAndSettlesAfterTheReply(t *testing.T) {
 	rabbit.AwaitCount(replies, 25)
 }
 
+func TestARemovedTriggerAnswersWhatItHasBegun(t *testing.T) {
+	t.Parallel()
+	answer, open := gate(t)
+	rabbit, process := brokertest.NewRabbit(t), newEndpoint(t, answer)
+	queue, replies := rabbit.Queue("classic"), rabbit.Queue("classic")
+	rabbit.Publish(queue, numbers(0, 25)...)
+	g := start(t, serviceOf(t, "s", "QUEUE_TRIGGER", obj{"sourceName": queue, "reply": true, "replyTo": replies}, obj{"sinks": process.sinks()}))
+	process.await(10)
+	g.configure(serviceOf(t, "other", "QUEUE_LISTENER", obj{"sourceName": rabbit.Name()}, nil))
+	g.awaitLog("reloaded the", 1)
+	open()
+	g.stop()
+	rabbit.AwaitCount(replies, 10)
+	rabbit.AwaitCount(queue, 15)
+}
+
 func TestWhatATriggerCannotAnswerIsDeadLettered(t *testing.T) {
 	t.Parallel()
 	rabbit, process := brokertest.NewRabbit(t), newEndpoint(t, refusing("bad"))
