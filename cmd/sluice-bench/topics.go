@@ -21,7 +21,7 @@ func toTopics(s service, meanwhile ...func(*sluice) error) func(*trial) error {
 	}
 }
 
-// drain leaves the host running. The host's own count only says when to look: the clock is the store's.
+// drain leaves the host running.
 func (t *trial) drain(s service, meanwhile ...func(*sluice) error) (*sluice, error) {
 	if err := t.fill(); err != nil {
 		return nil, err
@@ -52,7 +52,8 @@ type stored struct {
 	time  time.Time
 }
 
-// checkStored checks the topics, and takes the rate from the times of the first message and the last.
+// checkStored checks the topics, and lowers the rate to what the times of the first message and the last give. Neither
+// clock would do alone: the count misses the first batch, and a time may be taken before its batch is synced.
 func (t *trial) checkStored(topics []stored) error {
 	values := make(map[string][]byte, len(topics))
 	var first, last time.Time
@@ -66,7 +67,7 @@ func (t *trial) checkStored(topics []stored) error {
 		}
 	}
 	if last.After(first) {
-		t.result.rate = float64(t.load.total()-1) / last.Sub(first).Seconds()
+		t.result.rate = min(t.result.rate, float64(t.load.total()-1)/last.Sub(first).Seconds())
 	}
 	return t.load.checkLatest(values)
 }
