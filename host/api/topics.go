@@ -35,12 +35,13 @@ func (s *Server) listTopics(c call) error {
 	if err != nil {
 		return err
 	}
-	encode := (*topic.Event).JSON
+	list, encode := s.Topics.List, (*topic.Event).JSON
 	if pathsOnly {
+		list = s.Topics.Paths
 		encode = func(e *topic.Event) []byte { return fmt.Appendf(nil, `{"path":%s}`, quote(e.Path)) }
 	}
 	return c.page("topics", encode, func(cursor string, limit int) ([]*topic.Event, string, error) {
-		return s.Topics.List(c.Context(), scope, cursor, limit)
+		return list(c.Context(), scope, cursor, limit)
 	})
 }
 

@@ -62,24 +62,34 @@ func (s *Store) fetch(ctx context.Context, picks []pick) ([]*Event, error) {
 	}
 	events := make([]*Event, len(picks))
 	for i, p := range picks {
-		r := record{stamp: p.stamp, path: p.entry.path, origin: p.origin}
-		if m := replies[i]; m.Header.Get(header) != "" {
-			r.value = m.Data
-			if m.Header.Get(jetstream.SubjectHeader) != p.stream.subject(r.path) {
-				return nil, ErrInterrupted // the stream has started over
-			}
-		} else if !s.retains(p) {
-			continue
-		} else if m, err := p.stream.askLeader(ctx, getRequest{Sequence: p.sequence}); err != nil {
-			return nil, fmt.Errorf("read topics: %w", err)
-		} else if m == nil {
-			continue
-		} else {
-			r.value = m.Data
+		if events[i], err = s.eventOf(ctx, p, replies[i]); err != nil {
+			return nil, err
 		}
-		events[i] = r.event(p.epoch)
 	}
 	return events, nil
+}
+
+// eventOf reads the reply to a pick, and asks the leader if a replica may just be behind.
+func (s *Store) eventOf(ctx context.Context, p pick, reply *nats.Msg) (*Event, error) {
+	r := record{stamp: p.stamp, path: p.entry.path, origin: p.origin, value: reply.Data}
+	switch {
+	case reply.Header.Get(header) != "":
+		if reply.Header.Get(jetstream.SubjectHeader) != p.stream.subject(r.path) {
+			return nil, ErrInterrupted // the stream has started over
+		}
+	case !s.retains(p):
+		return nil, nil
+	default:
+		m, err := p.stream.askLeader(ctx, getRequest{Sequence: p.sequence})
+		if err != nil {
+			return nil, fmt.Errorf("read topics: %w", err)
+		}
+		if m == nil {
+			return nil, nil
+		}
+		r.value = m.Data
+	}
+	return r.event(p.epoch), nil
 }
 
 // getDirect gives the answer to each pick, taking sequence zero for the newest. Any replica may answer, so "not found"

@@ -101,7 +101,7 @@ func (h host) same(got []string, want ...string) {
 
 func (h host) list() []string {
 	h.t.Helper()
-	events, _, err := h.List(clustertest.Context(h.t), nil, "", 0)
+	events, _, err := h.List(clustertest.Context(h.t), nil, "", 1000)
 	h.check(err)
 	return show(events)
 }

@@ -34,7 +34,7 @@ func TestTwoHostsSurviveTheLeader(t *testing.T) {
 		return err == nil
 	})
 	clustertest.Eventually(t, "the other host has it", func() bool {
-		events, _, err := a.List(ctx, nil, "", 0)
+		events, _, err := a.List(ctx, nil, "", 1000)
 		return err == nil && slices.Equal(show(events), []string{"a=4", "b=2", "c=1"})
 	})
 }

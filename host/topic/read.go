@@ -5,23 +5,40 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sort"
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const (
-	defaultPage = 1000
-	// maxPageBytes ends a page of large values early.
-	maxPageBytes = 32 << 20
-)
+// maxPageBytes ends a page of large values early.
+const maxPageBytes = 32 << 20
 
 // ErrNotFound says that there is no such topic.
 var ErrNotFound = errors.New("no such topic")
 
 // List gives a page of current values in the order of their paths, and the cursor of the next page if there is one.
 func (s *Store) List(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
+	picks, next, err := s.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: maxPageBytes})
+	if err != nil {
+		return nil, "", err
+	}
+	events, err = s.fetchAll(ctx, picks, s.fetchLast)
+	return slices.DeleteFunc(events, isMissing), next, err
+}
+
+// Paths is List with events that have only their paths. It reads nothing but the index.
+func (s *Store) Paths(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
+	picks, next, err := s.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: math.MaxInt})
+	for _, p := range picks {
+		events = append(events, &Event{Path: p.entry.path})
+	}
+	return events, next, err
+}
+
+func (s *Store) pickCurrent(ctx context.Context, scope Scope, cursor string, p page) (picks []pick, next string, err error) {
 	after, err := base64.RawURLEncoding.DecodeString(cursor)
 	if err != nil {
 		return nil, "", ErrBadCursor
@@ -29,24 +46,16 @@ func (s *Store) List(ctx context.Context, scope Scope, cursor string, limit int)
 	if err := s.synchronize(ctx); err != nil {
 		return nil, "", err
 	}
-	p := page{limit: limit}
 	s.scan(scope, string(after), func(e *entry) bool {
 		return !e.exists() || len(e.events) == 0 || p.add(e.pick(e.events[len(e.events)-1]))
 	})
 	if p.more {
 		next = base64.RawURLEncoding.EncodeToString([]byte(p.picks[len(p.picks)-1].entry.path))
 	}
-	fetched, err := s.fetchAll(ctx, p.picks, s.fetchLast)
-	if err != nil {
-		return nil, "", err
-	}
-	for _, e := range fetched {
-		if e != nil {
-			events = append(events, e)
-		}
-	}
-	return events, next, nil
+	return p.picks, next, nil
 }
+
+func isMissing(e *Event) bool { return e == nil }
 
 // History gives a page of a topic's retained events, oldest first, and the cursor of the next page if there is one.
 func (s *Store) History(ctx context.Context, path, cursor string, limit int) (events []*Event, next string, err error) {
@@ -87,7 +96,7 @@ func (s *Store) pickHistory(path string, from position, limit int) (p page, foun
 	if e == nil || !e.exists() {
 		return p, false
 	}
-	p.limit = limit
+	p = page{limit: limit, maxBytes: maxPageBytes}
 	for _, event := range e.events[countThrough(e.events, from.in(e.stream.epoch)):] {
 		if !p.add(e.pick(event)) {
 			break
@@ -102,17 +111,16 @@ func countThrough(events []stamp, sequence uint64) int {
 }
 
 type page struct {
-	limit, bytes int
-	picks        []pick
-	more         bool
+	limit, maxBytes int
+
+	picks []pick
+	bytes int
+	more  bool
 }
 
 // add reports whether the pick had room.
 func (p *page) add(next pick) bool {
-	if p.limit <= 0 {
-		p.limit = defaultPage
-	}
-	if p.more = len(p.picks) == p.limit || p.bytes >= maxPageBytes; !p.more {
+	if p.more = len(p.picks) == p.limit || p.bytes >= p.maxBytes; !p.more {
 		p.picks, p.bytes = append(p.picks, next), p.bytes+next.size
 	}
 	return !p.more

@@ -153,7 +153,7 @@ func TestTimeSeries(t *testing.T) {
 		h.same(h.history("t"), "t=3", "t=4")
 		h.same(h.list(), "a=6", "b=1", "t=4")
 		h.expect(h.subscribe("#a////t", ""), "t=4", "a=5", "a=6", "a stale", "t stale")
-		if _, _, err := h.History(ctx, "none", "", 0); !errors.Is(err, ErrNotFound) {
+		if _, _, err := h.History(ctx, "none", "", 1); !errors.Is(err, ErrNotFound) {
 			t.Errorf("the history of no topic gave %v", err)
 		}
 	})

@@ -171,7 +171,7 @@ func (s *Subscription) readSnapshot(ctx context.Context) ([]*Event, error) {
 		}
 	}
 	s.snapshot = s.snapshot[len(picks):]
-	return slices.DeleteFunc(events, func(e *Event) bool { return e == nil }), nil
+	return slices.DeleteFunc(events, isMissing), nil
 }
 
 // take gives the oldest events in the queue, or nil.

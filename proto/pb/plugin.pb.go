@@ -222,7 +222,8 @@ type Component struct {
 	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Summary string                 `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
 	// The JSON Schema of the parameters; empty if it takes none. The host fills in defaults, treats "writeOnly" strings
-	// as secrets, and resolves the formats "file" (which must exist) and "path" against the configuration file.
+	// as secrets, and resolves the formats "file" (which must exist) and "path" against the configuration file. A
+	// sink's parameter of the format "shared-config" must name a shared configuration.
 	Schema string `protobuf:"bytes,4,opt,name=schema,proto3" json:"schema,omitempty"`
 	// The types it takes; none means all.
 	Accepts []Type `protobuf:"varint,5,rep,packed,name=accepts,proto3,enum=sluice.v1.Type" json:"accepts,omitempty"`
