@@ -68,7 +68,7 @@ func (q *Queue) copyOf(f *Failure, now time.Time) ([]byte, error) {
 		earlier = q.read(f.Delivery.Raw)
 	}
 	notes := q.notes(f, earlier, now)
-	delivered, _ := q.parse(f.Delivery.Raw) // one that cannot be read has no annotations
+	delivered, _ := q.parse(f.Delivery.Raw) // the annotations come before most faults
 	notes[codec.RoutingKeyAnnotation] = cmp.Or(delivered.Annotation(codec.RoutingKeyAnnotation), delivered.Annotation(brokerRoutingKey))
 
 	m, err := q.parse(f.raw())

@@ -134,6 +134,28 @@ func TestWhatATriggerCannotAnswerIsDeadLettered(t *testing.T) {
 	equal(t, "the queue to reply to", []int{rabbit.Count(missing)}, -1)
 }
 
+func TestARequestThatCannotBeDecodedIsAnswered(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	queue, back := rabbit.Queue("classic"), rabbit.Queue("classic")
+	config := servicesOf(serviceOf(t, "s", "QUEUE_TRIGGER", obj{"sourceName": queue, "replyErrors": true, "maxConcurrentExecutions": 1}, nil))
+	config["host"] = obj{"limits": obj{"messageBytes": 1024}}
+	g := start(t, config)
+	var deep any = true
+	for range 201 {
+		deep = []any{deep}
+	}
+	rabbit.Send(queue,
+		&amqp.Message{Value: deep, Properties: &amqp.MessageProperties{ReplyTo: &back, CorrelationID: "deep"}},
+		&amqp.Message{Data: [][]byte{make([]byte, 1025)}, Properties: &amqp.MessageProperties{ReplyTo: &back, MessageID: "large"}},
+		&amqp.Message{Value: deep})
+	replies := rabbit.Take(back, 2)
+	equal(t, "correlation ids", []any{replies[0].Properties.CorrelationID, replies[1].Properties.CorrelationID}, "deep", "large")
+	contains(t, fmt.Sprint(bodies(replies)), "200 deep", "messageBytes")
+	g.await("s", "done", func(s status) bool { return s.Failed == 3 })
+	equal(t, "dead letters", []int{len(g.deadLetters("s"))}, 1)
+}
+
 // The process takes three times as long as the lock lasts, as 90 seconds do beside Service Bus's shortest usual lock.
 func TestASlowProcessOnServiceBusRunsOnce(t *testing.T) {
 	t.Parallel()

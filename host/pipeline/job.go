@@ -109,6 +109,9 @@ func (j *Job) output() []*pb.Message {
 	return messages
 }
 
+// Fields gives the AMQP header and properties of the delivered message, even if its body cannot be read.
+func (j *Job) Fields() map[string]*pb.Value { return j.origin.Message.Metadata().Fields }
+
 // MediaType is the content type of the message as it entered, without parameters.
 func (j *Job) MediaType() string {
 	mediaType, _, _ := strings.Cut(j.input.GetContentType(), ";")

@@ -94,7 +94,7 @@ func (e *executor) execute(j *pipeline.Job) error {
 			return err
 		}
 		outcome := processed.Outcomes[0]
-		d.Failure, d.Results, d.Fields = outcome.Failure, outcome.Messages, j.Input().GetMetadata().GetFields()
+		d.Failure, d.Results, d.Fields = outcome.Failure, outcome.Messages, j.Fields()
 	}
 	e.forPlugin <- d
 	select {

@@ -57,7 +57,7 @@ type Message struct {
 }
 
 // Parse finds the sections of a message and checks their structure, without allocating. Lists and maps may be nested
-// maxDepth deep; 0 means 200.
+// maxDepth deep; 0 means 200. With an error it gives the sections before the faulty one.
 func Parse(raw []byte, maxDepth int) (Message, error) {
 	var m Message
 	if maxDepth <= 0 {
@@ -75,7 +75,7 @@ func Parse(raw []byte, maxDepth int) (Message, error) {
 			err = m.add(s, previous, raw, start, end)
 		}
 		if err != nil {
-			return Message{}, fmt.Errorf("the AMQP message cannot be read, in the section at byte %d: %w", start, err)
+			return m, fmt.Errorf("the AMQP message cannot be read, in the section at byte %d: %w", start, err)
 		}
 		start, previous = end, s
 	}
@@ -94,14 +94,16 @@ func (s section) depth() int {
 func (m *Message) add(s, previous section, raw []byte, start, end int) error {
 	slot := s
 	if s.isBody() {
-		slot, m.form = data, s
+		slot = data
 	}
 	if s == previous && (s == data || s == sequence) {
 		start -= len(m.encoded[slot])
 	} else if m.encoded[slot] != nil {
 		return fmt.Errorf("%s follows a section of the same kind, or another body", sections[s].symbol)
 	}
-	m.encoded[slot] = raw[start:end]
+	if m.encoded[slot] = raw[start:end]; s.isBody() {
+		m.form = s
+	}
 	return nil
 }
 
