@@ -45,7 +45,7 @@ func Try(ctx context.Context, o Options, t Trial) ([]Step, error) {
 	}
 	var chain []*pipeline.Stage
 	for _, converter := range assembly.Converters {
-		chain = append(chain, service.Stages(converter)...)
+		chain = append(chain, pipeline.Stages(converter)...)
 	}
 	job := pipeline.Read(t.Raw, assembly.Plan.GetSource().GetName(), w.config.Host.Limits)
 	return pipeline.Try(ctx, job, chain, assembly.Template), nil

@@ -37,6 +37,7 @@ type Services interface {
 	Restart(ctx context.Context, name string) (service.Status, error)
 	Put(ctx context.Context, name string, document []byte) (service.Status, error)
 	Remove(ctx context.Context, name string, unsubscribe bool) error
+	HasShared(ctx context.Context, name string) (bool, error)
 	PutShared(ctx context.Context, name string, document []byte) error
 	RemoveShared(ctx context.Context, name string) error
 	Operate(ctx context.Context, name, operation string, input []byte) ([]byte, error)

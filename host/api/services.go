@@ -1,7 +1,6 @@
 package api
 
 import (
-	"net/http"
 
 	"github.com/sluice-gateway/sluice/host/service"
 )
@@ -68,19 +67,16 @@ func (s *Server) removeService(c call) error {
 	return c.json(map[string]string{"removed": c.name()})
 }
 
-// sharedKeys starts the key under which package service stores a shared configuration that was added through the API.
-const sharedKeys = "shared/"
-
 func (s *Server) putShared(c call) error {
 	document, err := c.body(maxDocumentBytes)
 	if err != nil {
 		return err
 	}
-	stored, err := s.Node.State().Get(c.Context(), sharedKeys+c.name())
+	exists, err := s.Services.HasShared(c.Context(), c.name())
 	if err != nil {
-		return blame(http.StatusServiceUnavailable, err)
+		return err
 	}
-	if err := c.precondition("shared configuration", stored != nil); err != nil {
+	if err := c.precondition("shared configuration", exists); err != nil {
 		return err
 	}
 	if err := s.Services.PutShared(c.Context(), c.name(), document); err != nil {

@@ -88,11 +88,9 @@ func TestSubscription(t *testing.T) {
 		want(f.subscribe(transport, "lastEventId="+ids[496])(), "", `"value":"497"`)
 		want(f.events("/api/v1/subscribe?lastEventId="+ids[496], f.admin, "Last-Event-ID", ids[497])(), "", `"value":"498"`)
 
-		if err := f.Topics.SetLive(t.Context(), "orders", false); err != nil {
-			t.Fatal(err)
-		}
+		f.Topics.SetLive("orders", false)
 		want(next(), "stale", `"path":"prices/tea"`)
-		if err := f.Topics.Leave(t.Context(), "orders", topic.Removed); err != nil {
+		if err := f.Topics.Leave(t.Context(), "orders", topic.ServiceRemoved); err != nil {
 			t.Fatal(err)
 		}
 		want(next(), "removed", `"path":"prices/tea"`)

@@ -18,26 +18,21 @@ const (
 	noLocalFilter, noLocalCode   = "no-local", 0x0000468C00000003
 )
 
-// ConsumeOptions sets up a Consumer.
-type ConsumeOptions struct {
-	// Budget bounds the bytes of unsettled deliveries; one message is always let through. Zero is no bound.
-	Budget int64
-}
-
-// Consume attaches to a source, and creates what is missing. The Consumer has no credit yet.
-func (c *Client) Consume(ctx context.Context, source *pb.Source, o ConsumeOptions) (*Consumer, error) {
+// Consume attaches to a source, and creates what is missing. The Consumer has no credit yet. budget bounds the bytes of
+// its unsettled deliveries, though one message is always let through; zero is no bound.
+func (c *Client) Consume(ctx context.Context, source *pb.Source, budget int64) (*Consumer, error) {
 	main, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	consumer := &Consumer{client: c, source: source}
-	if err := consumer.open(ctx, main, o); err != nil {
+	if err := consumer.open(ctx, main, budget); err != nil {
 		return nil, fmt.Errorf("opening %s: %w", describe(source.Name, source.Topic), explain(err))
 	}
 	return consumer, nil
 }
 
-func (c *Consumer) open(ctx context.Context, main *socket, o ConsumeOptions) (err error) {
+func (c *Consumer) open(ctx context.Context, main *socket, budget int64) (err error) {
 	p, source, client := main.profile, c.source, c.client
 	if err := main.supports(source); err != nil {
 		return err
@@ -53,7 +48,7 @@ func (c *Consumer) open(ctx context.Context, main *socket, o ConsumeOptions) (er
 		return err
 	}
 	options := receiverOptions(p, source)
-	if c.link, err = c.session.socket.wire.Expect(options.Name, wire.LinkOptions{Budget: o.Budget, Locks: p.locks}); err != nil {
+	if c.link, err = c.session.socket.wire.Expect(options.Name, wire.LinkOptions{Budget: budget, Locks: p.locks}); err != nil {
 		c.session.end()
 		return err
 	}

@@ -71,7 +71,7 @@ func TestBudgetBoundsWhatIsHeld(t *testing.T) {
 	for _, budget := range []int64{1, 3 * size} {
 		queue := rabbit.Queue("classic")
 		rabbit.Publish(queue, slices.Repeat([]string{strings.Repeat("x", size)}, count)...)
-		c, err := f.Consume(f.ctx, &pb.Source{Name: queue}, broker.ConsumeOptions{Budget: budget})
+		c, err := f.Consume(f.ctx, &pb.Source{Name: queue}, budget)
 		f.ok(err)
 		for left := count; left > 0; {
 			n := f.poll(c, left)
@@ -93,7 +93,7 @@ func TestTwoHundredConsumersShareAClient(t *testing.T) {
 	consumers, errs := make([]*broker.Consumer, 200), make([]error, 200)
 	var opening sync.WaitGroup
 	for i := range consumers {
-		opening.Go(func() { consumers[i], errs[i] = f.Consume(f.ctx, &pb.Source{Name: queue}, broker.ConsumeOptions{}) })
+		opening.Go(func() { consumers[i], errs[i] = f.Consume(f.ctx, &pb.Source{Name: queue}, 0) })
 	}
 	opening.Wait()
 	f.ok(errs...)

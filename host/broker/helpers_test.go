@@ -46,14 +46,14 @@ func (f fixture) ok(errs ...error) {
 
 func (f fixture) open(source *pb.Source) *broker.Consumer {
 	f.t.Helper()
-	c, err := f.Consume(f.ctx, source, broker.ConsumeOptions{Budget: 8 << 20})
+	c, err := f.Consume(f.ctx, source, 8<<20)
 	f.ok(err)
 	return c
 }
 
 func (f fixture) refused(source *pb.Source, words string) {
 	f.t.Helper()
-	_, err := f.Consume(f.ctx, source, broker.ConsumeOptions{})
+	_, err := f.Consume(f.ctx, source, 0)
 	f.says(err, broker.IsRefusal(err), words)
 }
 

@@ -49,7 +49,7 @@ func (f *fixture) check(err error) {
 
 func (f *fixture) consume(source *pb.Source) *broker.Consumer {
 	f.t.Helper()
-	consumer, err := f.Client.Consume(f.ctx, source, broker.ConsumeOptions{Budget: 1 << 30})
+	consumer, err := f.Client.Consume(f.ctx, source, 1<<30)
 	f.check(err)
 	return consumer
 }

@@ -75,7 +75,7 @@ func (w *walk) run(ctx context.Context) error {
 	if err := w.begin(ctx, source); err != nil {
 		return err
 	}
-	consumer, err := w.queue.Client.Consume(ctx, source, broker.ConsumeOptions{Budget: math.MaxInt64})
+	consumer, err := w.queue.Client.Consume(ctx, source, math.MaxInt64)
 	if err != nil {
 		return fmt.Errorf("reading the dead letter queue %s: %w", source.Name, err)
 	}

@@ -110,7 +110,7 @@ func (j *Job) output() []*pb.Message {
 }
 
 // Fields gives the AMQP header and properties of the delivered message, even if its body cannot be read.
-func (j *Job) Fields() map[string]*pb.Value { return j.origin.Message.Metadata().Fields }
+func (j *Job) Fields() map[string]*pb.Value { return j.origin.Fields() }
 
 // MediaType is the content type of the message as it entered, without parameters.
 func (j *Job) MediaType() string {
@@ -132,7 +132,7 @@ func (j *Job) Fail(f *pb.Failure) {
 // Answered keeps a failed job from the error policy, because its service has dealt with it.
 func (j *Job) Answered() { j.fate = answered }
 
-func (j *Job) fail(err error) { j.blame(pb.Text(err.Error()).GetText()) }
+func (j *Job) fail(err error) { j.blame(strings.ToValidUTF8(err.Error(), "\uFFFD")) }
 
 func (j *Job) blame(reason string) {
 	if j.failure == nil {
@@ -179,6 +179,8 @@ func (p *part) fullMetadata() *pb.Metadata {
 	m := p.metadata
 	if m == nil {
 		m = p.job.origin.Metadata()
+		m.Headers[pb.MessageKey] = pb.Text(p.key())
+		return m
 	}
 	headers := make(map[string]*pb.Value, len(m.Headers)+1)
 	maps.Copy(headers, m.Headers)

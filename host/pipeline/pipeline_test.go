@@ -59,10 +59,10 @@ func newPipeline(stopping context.Context, converter *scripted, sinks ...*script
 		Monitor: &Monitor{Log: hclog.NewNullLogger(), Changed: func() {}}, Stopping: stopping,
 	}
 	if converter != nil {
-		p.Chain = []*Stage{NewStage(converter)}
+		p.Chain = []*Stage{newStage(converter)}
 	}
 	for _, sink := range sinks {
-		p.Sinks = append(p.Sinks, NewStage(sink))
+		p.Sinks = append(p.Sinks, newStage(sink))
 	}
 	return p
 }

@@ -40,7 +40,7 @@ func (s *Source) intake(ctx context.Context, next func([]*Job) error) error {
 	for waiting.Err() == nil {
 		jobs, err := s.receive(waiting, batchCount)
 		if err == nil {
-			err = s.convert(ctx, jobs, next)
+			err = s.convertAll(ctx, jobs, next)
 		} else if waiting.Err() != nil {
 			break
 		}
@@ -73,14 +73,15 @@ func (s *Source) convertArrived(ctx context.Context, next func([]*Job) error) er
 		if err != nil {
 			return err
 		}
-		if err := s.convert(ctx, jobs, next); err != nil {
+		if err := s.convertAll(ctx, jobs, next); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Source) convert(ctx context.Context, jobs []*Job, next func([]*Job) error) error {
+// convertAll hands each front of jobs to next as soon as it has passed the chain.
+func (s *Source) convertAll(ctx context.Context, jobs []*Job, next func([]*Job) error) error {
 	for len(jobs) > 0 {
 		n, err := s.pipeline.convert(ctx, jobs)
 		if err != nil {
@@ -119,56 +120,5 @@ func (s *Source) outlet(ctx context.Context, converted *handover, settling pb.Se
 		if err != nil {
 			return err
 		}
-	}
-}
-
-// starved tells whether keeping n safe messages unsettled would hold the broker up.
-func (s *Source) starved(n int) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return 2*n >= s.window || s.consumer.Full()
-}
-
-// safeJobs are jobs that the broker has still to be told about.
-type safeJobs struct {
-	source   *Source
-	settling pb.Settling
-	jobs     []*Job
-}
-
-// finish delivers converted jobs and decides the fate of each.
-func (safe *safeJobs) finish(ctx context.Context, jobs []*Job) error {
-	s := safe.source
-	for len(jobs) > 0 {
-		n, err := s.pipeline.deliver(ctx, jobs, s.pipeline.Policy == pb.ErrorPolicy_ERROR_POLICY_PAUSE)
-		if err != nil {
-			return err
-		}
-		concluded, err := s.conclude(ctx, jobs[:n])
-		safe.jobs = append(safe.jobs, concluded...)
-		if err == nil && safe.settling == pb.Settling_SETTLING_EACH {
-			err = safe.flush()
-		}
-		if err != nil {
-			return err
-		}
-		jobs = jobs[n:]
-	}
-	return nil
-}
-
-func (safe *safeJobs) flush() error {
-	jobs := safe.jobs
-	safe.jobs = nil
-	return safe.source.accept(jobs)
-}
-
-// flushInto settles what is safe however the work ended, so that it is not delivered again.
-func (safe *safeJobs) flushInto(err *error) {
-	if *err != nil {
-		_ = safe.source.flow(false) // switching it off cannot fail
-	}
-	if flushErr := safe.flush(); *err == nil {
-		*err = flushErr
 	}
 }

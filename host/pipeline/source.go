@@ -14,17 +14,6 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-const (
-	// maxWindow keeps the broker sending while a batch is converted and others are stored. RabbitMQ spends more on each
-	// message when more are unsettled.
-	maxWindow = handoverCount + batchCount
-	// windowGrowth is the credit that each success adds.
-	windowGrowth = 4
-	// slowTrip is how long a message may be in flight before the window counts as too wide. A slow sink then keeps few
-	// messages from other consumers, and a stop has little to finish.
-	slowTrip = 2 * time.Second
-)
-
 // Source feeds the pipeline from one consumer.
 type Source struct {
 	pipeline    *Pipeline
@@ -85,29 +74,6 @@ func (s *Source) receive(ctx context.Context, limit int) ([]*Job, error) {
 	return jobs, nil
 }
 
-// flow starts or ends the topping up of credit.
-func (s *Source) flow(on bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.flowing = on
-	return s.topUp()
-}
-
-func (s *Source) topUp() error {
-	if !s.flowing {
-		return nil
-	}
-	return s.consumer.Want(max(s.window-len(s.unsettled), 0))
-}
-
-// ask gives credit for up to n messages, and says for how many.
-func (s *Source) ask(n int) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	n = min(n, s.window)
-	return n, s.consumer.Want(n)
-}
-
 // take removes the jobs' deliveries from the unsettled ones. Parts share a delivery, and it is given once.
 func (s *Source) take(jobs []*Job) []*broker.Delivery {
 	deliveries := make([]*broker.Delivery, 0, len(jobs))
@@ -132,24 +98,6 @@ func (s *Source) accept(jobs []*Job) error {
 		return err
 	}
 	return s.topUp()
-}
-
-// adjust sizes the window by how long jobs took to become safe.
-func (s *Source) adjust(jobs []*Job) {
-	if len(jobs) == 0 {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	trip := time.Since(jobs[len(jobs)-1].origin.Arrived)
-	if s.window == 1 {
-		s.loneTrip = trip
-	}
-	if trip > max(slowTrip, 2*s.loneTrip) {
-		s.window = max(s.window/2, 1)
-	} else {
-		s.window = min(s.window+windowGrowth*len(jobs), maxWindow)
-	}
 }
 
 // Rest withdraws the credit and returns every unsettled message to the broker. The consumer stays open.

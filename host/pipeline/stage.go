@@ -10,23 +10,31 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// Plugin is a sink, or neighbouring converters of one binary. It answers for the front of a batch.
-type Plugin interface {
+// callee is a sink, or neighbouring converters of one binary. It answers for the front of a batch.
+type callee interface {
 	Name() string
 	Call(ctx context.Context, batch plugin.Batch) ([]*pb.Outcome, error)
 }
 
 // Stage is one plugin call on a message's way.
 type Stage struct {
-	plugin Plugin
+	plugin callee
 	// width caps the next call once the plugin has answered for less than it got. Without it, a plugin that answers
 	// for one message at a time would be sent the rest of the batch again and again.
 	width atomic.Int64
 }
 
-// NewStage makes the stage that calls p.
-func NewStage(p Plugin) *Stage {
-	s := &Stage{plugin: p}
+// Stages gives the calls that take a message through instances.
+func Stages(instances ...*plugin.Instance) []*Stage {
+	var stages []*Stage
+	for _, group := range plugin.Groups(instances) {
+		stages = append(stages, newStage(group))
+	}
+	return stages
+}
+
+func newStage(c callee) *Stage {
+	s := &Stage{plugin: c}
 	s.width.Store(batchCount)
 	return s
 }

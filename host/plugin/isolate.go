@@ -16,7 +16,7 @@ import (
 // goes on in a process of its own, one message at a time, where a failure has only one suspect and hurts nobody else.
 
 const (
-	// quarantine is how long a stage keeps to its own process after a message has been convicted: more may follow.
+	// quarantine is how long a group keeps to its own process after a message has been convicted: more may follow.
 	quarantine = time.Minute
 	// A call that goes one message at a time answers with what it has once it passes either bound.
 	siftTime, siftBytes = 10 * time.Second, 32 << 20
@@ -31,7 +31,7 @@ const (
 // about from outside. A kill mostly is.
 var proof = map[faultKind]int{hung: 1, crashed: 2, killed: 4}
 
-// isolation is a stage's private process.
+// isolation is a group's private process.
 type isolation struct {
 	// until is when the quarantine ends, or nil.
 	until atomic.Pointer[time.Time]
@@ -48,33 +48,33 @@ type identity struct {
 	body [sha256.Size]byte
 }
 
-func (s *Stage) quarantined() bool {
-	until := s.until.Load()
+func (g *Group) quarantined() bool {
+	until := g.until.Load()
 	return until != nil && time.Now().Before(*until)
 }
 
 // isolate makes a call in the private process. suspect says that this batch has just been in a failed call.
-func (s *Stage) isolate(ctx context.Context, b Batch, suspect bool) ([]*pb.Outcome, error) {
-	if err := take(ctx, s.turn); err != nil {
+func (g *Group) isolate(ctx context.Context, b Batch, suspect bool) ([]*pb.Outcome, error) {
+	if err := take(ctx, g.turn); err != nil {
 		return nil, err
 	}
-	defer func() { <-s.turn }()
-	if !s.quarantined() {
-		if err := take(ctx, s.binary.trials); err != nil {
+	defer func() { <-g.turn }()
+	if !g.quarantined() {
+		if err := take(ctx, g.binary.trials); err != nil {
 			return nil, err
 		}
-		defer func() { <-s.binary.trials }()
+		defer func() { <-g.binary.trials }()
 	}
-	defer s.release()
+	defer g.release()
 	if !suspect {
-		if err := s.ensurePrivate(ctx); err != nil {
+		if err := g.ensurePrivate(ctx); err != nil {
 			return nil, err
 		}
-		if outcomes, err := s.call(ctx, s.private, b); !suspicious(err) {
+		if outcomes, err := g.call(ctx, g.private, b); !suspicious(err) {
 			return outcomes, err
 		}
 	}
-	return s.sift(ctx, b)
+	return g.sift(ctx, b)
 }
 
 func take(ctx context.Context, slots chan<- struct{}) error {
@@ -86,11 +86,11 @@ func take(ctx context.Context, slots chan<- struct{}) error {
 	}
 }
 
-func (s *Stage) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	var outcomes []*pb.Outcome
 	due, size := time.Now().Add(siftTime), 0
 	for i := range b.Messages {
-		outcome, convicted, err := s.try(ctx, b.only(i))
+		outcome, convicted, err := g.try(ctx, b.only(i))
 		if err != nil && i == 0 {
 			return nil, err
 		}
@@ -101,7 +101,7 @@ func (s *Stage) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 		for _, m := range outcome.Messages {
 			size += len(m.Body)
 		}
-		halts := outcome.Failure.GetPassing() || outcome.Failure != nil && s.kind == pb.Kind_KIND_SINK
+		halts := outcome.Failure.GetPassing() || outcome.Failure != nil && g.kind == pb.Kind_KIND_SINK
 		if convicted || halts || size > siftBytes || time.Now().After(due) {
 			break
 		}
@@ -114,22 +114,22 @@ func (s *Stage) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 // Before each further attempt the new process has to survive doing nothing, for several times as long as the message
 // took to end the last. One that is killed over and over from outside, or that dies by itself, does not; that is an
 // outage.
-func (s *Stage) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool, _ error) {
+func (g *Group) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool, _ error) {
 	var control, longest time.Duration
 	strikes := map[faultKind]int{}
 	for attempt := 1; ; attempt++ {
-		if err := s.ensurePrivate(ctx); err != nil {
+		if err := g.ensurePrivate(ctx); err != nil {
 			return nil, false, err
 		}
 		select {
 		case <-time.After(control):
-		case <-s.private.failed.Done():
-			return nil, false, s.binary.outage(s.private.fault())
+		case <-g.private.failed.Done():
+			return nil, false, g.binary.outage(g.private.fault())
 		case <-ctx.Done():
 			return nil, false, ctx.Err()
 		}
 		began := time.Now()
-		outcomes, err := s.call(ctx, s.private, b)
+		outcomes, err := g.call(ctx, g.private, b)
 		if err == nil {
 			return outcomes[0], false, nil
 		}
@@ -138,7 +138,7 @@ func (s *Stage) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool
 		}
 		f, _ := errors.AsType[*fault](err)
 		if strikes[f.kind]++; strikes[f.kind] == proof[f.kind] {
-			outcome, err := s.convict(b.withMetadata()[0], f)
+			outcome, err := g.convict(b.withMetadata()[0], f)
 			return outcome, true, err
 		}
 		longest = max(longest, time.Since(began))
@@ -147,76 +147,76 @@ func (s *Stage) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool
 }
 
 // convict blames a message, or gives an outage if too many before it have been blamed.
-func (s *Stage) convict(m *pb.Message, f *fault) (*pb.Outcome, error) {
+func (g *Group) convict(m *pb.Message, f *fault) (*pb.Outcome, error) {
 	verb := "kills"
 	if f.kind == hung {
 		verb = "hangs"
 	}
-	s.until.Store(new(time.Now().Add(quarantine)))
+	g.until.Store(new(time.Now().Add(quarantine)))
 	var streak []identity
-	if before := s.streak.Load(); before != nil {
+	if before := g.streak.Load(); before != nil {
 		streak = *before
 	}
 	if id := (identity{m.Metadata.GetHeaders()[pb.MessageKey].Format(), sha256.Sum256(m.Body)}); !slices.Contains(streak, id) {
 		if len(streak) == longestStreak {
-			return nil, s.binary.outage(fmt.Errorf(
+			return nil, g.binary.outage(fmt.Errorf(
 				"every message %s %s, so no more than %d in a row are blamed; replace the plugin, or restart the service to blame more: %w",
-				verb, s.Name(), longestStreak, f))
+				verb, g.Name(), longestStreak, f))
 		}
-		s.streak.Store(new(append(streak, id)))
+		g.streak.Store(new(append(streak, id)))
 	}
-	s.binary.log.Warn("singled out a message that "+verb+" the plugin", "service", s.instances[0].use.Setting.GetService(), "component", s.Name(), "cause", f)
-	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", s.Name(), verb, f.text)}}, nil
+	g.binary.log.Warn("singled out a message that "+verb+" the plugin", "service", g.instances[0].use.Setting.GetService(), "component", g.Name(), "cause", f)
+	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", g.Name(), verb, f.text)}}, nil
 }
 
-// ensurePrivate leaves a live process of the serving version in s.private, with the stage configured.
-func (s *Stage) ensurePrivate(ctx context.Context) error {
-	program := s.binary.snapshot().program
-	if s.private != nil && (s.private.failed.Err() != nil || s.private.program != program) {
-		s.dropPrivate()
+// ensurePrivate leaves a live process of the serving version in g.private, with the group configured.
+func (g *Group) ensurePrivate(ctx context.Context) error {
+	program := g.binary.snapshot().program
+	if g.private != nil && (g.private.failed.Err() != nil || g.private.program != program) {
+		g.dropPrivate()
 	}
-	if s.private == nil {
-		p, err := s.binary.launch(ctx, program)
+	if g.private == nil {
+		p, err := g.binary.launch(ctx, program)
 		if err != nil {
-			return s.binary.outage(err)
+			return g.binary.outage(err)
 		}
-		s.private = p
-		s.binary.registry.spawn(func() { s.expire(p) })
+		g.private = p
+		g.binary.registry.spawn(func() { g.expire(p) })
 	}
-	_, _, err := s.prepare(ctx, s.private)
+	_, _, err := g.prepare(ctx, g.private)
 	return err
 }
 
 // release keeps the private process only for a quarantine.
-func (s *Stage) release() {
-	if s.private != nil && (!s.quarantined() || s.private.failed.Err() != nil) {
-		s.dropPrivate()
+func (g *Group) release() {
+	if g.private != nil && (!g.quarantined() || g.private.failed.Err() != nil) {
+		g.dropPrivate()
 	}
 }
 
-func (s *Stage) dropPrivate() {
-	s.private.dismiss()
-	s.private = nil
+func (g *Group) dropPrivate() {
+	g.private.dismiss()
+	g.private = nil
 }
 
-// expire ends a private process that no call will: when the quarantine is over, or the stage is closed.
-func (s *Stage) expire(p *process) {
+// expire ends a private process that no call will: when the quarantine is over, or the group is closed.
+func (g *Group) expire(p *process) {
 	ticker := time.NewTicker(quarantine / 10)
 	defer ticker.Stop()
-	for closed := s.instances[0].closed; closed.Err() == nil; {
+	for closed := g.instances[0].closed; closed.Err() == nil; {
 		select {
 		case <-p.child.exited:
 			return
 		case <-closed.Done():
 		case <-ticker.C:
 		}
-		if take(s.binary.registry.ctx, s.turn) != nil {
+		if take(g.binary.registry.ctx, g.turn) != nil {
 			return
 		}
-		if s.private == p && (closed.Err() != nil || !s.quarantined()) {
-			s.dropPrivate()
+		if g.private == p && (closed.Err() != nil || !g.quarantined()) {
+			g.dropPrivate()
 		}
-		<-s.turn
+		<-g.turn
 	}
 }
 

@@ -139,7 +139,7 @@ func serveHost(dir string) {
 	if err != nil {
 		panic(err)
 	}
-	outcomes, err := Chain([]*Instance{in})[0].Call(ctx, batchOf("spawn"))
+	outcomes, err := Groups([]*Instance{in})[0].Call(ctx, batchOf("spawn"))
 	if err != nil {
 		panic(err)
 	}
@@ -220,8 +220,8 @@ func converter(name, parameters string) Use {
 	return Use{Kind: pb.Kind_KIND_CONVERTER, Name: name, Parameters: parameters}
 }
 
-func (r *rig) stage(u Use) *Stage { return Chain([]*Instance{r.use(u)})[0] }
-func (r *rig) puppet() *Stage     { return r.stage(converter("puppet", "")) }
+func (r *rig) stage(u Use) *Group { return Groups([]*Instance{r.use(u)})[0] }
+func (r *rig) puppet() *Group     { return r.stage(converter("puppet", "")) }
 func (r *rig) status() Binary     { return r.Binaries()[0] }
 
 // signal sends a signal to the shared process, and gives its id.
@@ -243,7 +243,7 @@ func batchOf(bodies ...string) Batch {
 }
 
 // through takes all bodies through a stage, as the pipeline does. A failure shows as "!" and its reason.
-func (r *rig) through(s *Stage, bodies ...string) []string {
+func (r *rig) through(s *Group, bodies ...string) []string {
 	var results []string
 	for len(results) < len(bodies) {
 		outcomes, err := s.Call(r.t.Context(), batchOf(bodies[len(results):]...))

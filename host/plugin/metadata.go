@@ -48,18 +48,18 @@ type batches struct {
 
 type openBatch struct {
 	mu    sync.Mutex
-	stage *Stage // nil once the call has ended, and the batch is the caller's again
+	group *Group // nil once the call has ended, and the batch is the caller's again
 	batch Batch
 }
 
-func (bs *batches) offer(id uint64, s *Stage, b Batch) (withdraw func()) {
-	open := &openBatch{stage: s, batch: b}
+func (bs *batches) offer(id uint64, g *Group, b Batch) (withdraw func()) {
+	open := &openBatch{group: g, batch: b}
 	bs.open.Store(id, open)
 	return func() {
 		bs.open.Delete(id)
 		open.mu.Lock()
 		defer open.mu.Unlock()
-		open.stage = nil
+		open.group = nil
 	}
 }
 
@@ -73,10 +73,10 @@ func (bs *batches) Metadata(_ context.Context, request *pb.MetadataRequest) (*pb
 	open := found.(*openBatch)
 	open.mu.Lock()
 	defer open.mu.Unlock()
-	if open.stage == nil {
+	if open.group == nil {
 		return nil, errBatchOver
 	}
-	open.stage.readsMetadata.Store(true)
+	open.group.readsMetadata.Store(true)
 	response := &pb.MetadataResponse{Metadata: make([]*pb.Metadata, len(open.batch.Messages))}
 	for i := range response.Metadata {
 		response.Metadata[i] = open.batch.metadataOf(i)

@@ -2,7 +2,7 @@
 //
 // A [Registry] has a binary for each file named sluice-plugin-*. A binary has one program, the last version of the file
 // that proved to work, and while it is in use one process that all its [Instance]s share. A process learns of an
-// instance when it is first asked to work for it, so a restart replays nothing that is not needed. A [Stage] calls
+// instance when it is first asked to work for it, so a restart replays nothing that is not needed. A [Group] calls
 // that process, and moves to a private one to find out whether a message is to blame for a crash.
 package plugin
 

@@ -24,7 +24,7 @@ func TestOnlyBinariesInUseKeepRunning(t *testing.T) {
 	in.Close()
 	eventually(t, "the unused plugin has ended", func() bool { return gone(status.PID) && !r.status().Running })
 	r.expect(r.through(r.puppet(), "a"), "a")
-	if _, err := Chain([]*Instance{in})[0].Call(t.Context(), batchOf("a")); !errors.Is(err, ErrDown) {
+	if _, err := Groups([]*Instance{in})[0].Call(t.Context(), batchOf("a")); !errors.Is(err, ErrDown) {
 		t.Errorf("a closed instance gave %v", err)
 	}
 	if restarts := r.status().Restarts; restarts != 0 {
@@ -39,7 +39,7 @@ func TestDropInClashAndRemoval(t *testing.T) {
 	}
 	r.install(r.path+"2", script("other"))
 	r.install(r.path+".bak", script("v1"))
-	stages := Chain([]*Instance{
+	stages := Groups([]*Instance{
 		r.use(converter("puppet", `{"suffix":"1"}`)), r.use(converter("puppet", `{"suffix":"2"}`)), r.use(converter("other", "")),
 	})
 	if len(stages) != 2 || stages[0].Name() != "puppet, puppet" || !slices.Equal(r.Names(pb.Kind_KIND_CONVERTER), []string{"other", "puppet"}) {

@@ -17,7 +17,7 @@ import (
 )
 
 // await starts a call that stays in the plugin until release, which tells how many processes it has been in.
-func (r *rig) await(s *Stage) (release func() int) {
+func (r *rig) await(s *Group) (release func() int) {
 	gate, result := filepath.Join(r.t.TempDir(), "gate"), make(chan string, 1)
 	go func() { result <- r.through(s, "await "+gate)[0] }()
 	eventually(r.t, "the call is in the plugin", func() bool { return len(must(filepath.Glob(gate+".*"))) > 0 })

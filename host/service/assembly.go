@@ -11,7 +11,6 @@ import (
 	"github.com/sluice-gateway/sluice/host/archive"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/jms"
-	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -221,15 +220,6 @@ func (a *assembling) checkFit(before *pb.Component, c config.Component, describe
 	}
 	a.fault(c.Place, fmt.Sprintf("%s takes %s, but %s gives %s", c.Name, strings.Join(names, " or "), before.Name, given.Name()),
 		"reorder the chain, or add a converter that gives "+names[0])
-}
-
-// Stages gives the calls that take a message through instances.
-func Stages(instances ...*plugin.Instance) []*pipeline.Stage {
-	var stages []*pipeline.Stage
-	for _, stage := range plugin.Chain(instances) {
-		stages = append(stages, pipeline.NewStage(stage))
-	}
-	return stages
 }
 
 // AssembleAll assembles every service or none. Its error is config.Faults, with all of them.

@@ -163,6 +163,12 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 	return nil
 }
 
+// HasShared tells whether a shared configuration of that name has been added through the API.
+func (s *Set) HasShared(ctx context.Context, name string) (bool, error) {
+	stored, err := s.node.State().Get(ctx, string(addedShared)+name)
+	return stored != nil, unavailable(err)
+}
+
 // PutShared adds or replaces a shared configuration. The services that use it reconnect.
 func (s *Set) PutShared(ctx context.Context, name string, document []byte) error {
 	return s.change(ctx, func() error {

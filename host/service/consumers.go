@@ -81,7 +81,7 @@ func (s *service) consume(ctx context.Context, asked *pb.Source, plan *pb.Plan) 
 		}
 	}
 	share := min(s.limits.InFlightBytes/int64(max(len(s.set.all()), 1)), largestShare)
-	c.Consumer, err = s.connection.client.Consume(ctx, c.read, broker.ConsumeOptions{Budget: max(share/int64(max(plan.Consumers, 1)), 1)})
+	c.Consumer, err = s.connection.client.Consume(ctx, c.read, max(share/int64(max(plan.Consumers, 1)), 1))
 	return c, brokerError(err)
 }
 

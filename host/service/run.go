@@ -105,15 +105,13 @@ func (r *run) prepare() error {
 		s.idle.put(c)
 	}
 	r.pipeline = &pipeline.Pipeline{
-		Service: s.config, Limits: s.limits, Chain: Stages(a.Converters...), Template: a.Template,
+		Service: s.config, Limits: s.limits,
+		Chain: pipeline.Stages(a.Converters...), Template: a.Template, Sinks: pipeline.Stages(a.sinks...),
 		Policy: cmp.Or(s.config.OnError, a.Plan.OnError, pb.ErrorPolicy_ERROR_POLICY_PAUSE), MoveAside: s.takeMoveAside,
 		Tracker: a.tracker, Redact: s.set.Redact, Monitor: s.monitor, Stopping: r.stopping,
 	}
-	for _, sink := range a.sinks {
-		r.pipeline.Sinks = append(r.pipeline.Sinks, Stages(sink)...)
-	}
 	if a.archive != nil {
-		r.pipeline.Archive = Stages(a.archive)[0]
+		r.pipeline.Archive = pipeline.Stages(a.archive)[0]
 	}
 	if a.publishes() {
 		r.pipeline.Topics, err = s.set.topics.Writer(r.stopping, s.config.Name, s.config.Topic, s.lease)

@@ -165,7 +165,7 @@ func (s *service) sitOut(ctx context.Context) {
 	})
 	s.showLive(false)
 	if !locked(s, func() bool { return s.gaveUp }) {
-		s.leave(topic.Paused)
+		s.leave(topic.ServicePaused)
 	}
 	s.settle(ctx, func() {})
 	s.await(ctx, func() bool { return !s.halted() })
@@ -255,7 +255,7 @@ func (s *service) cleanUp() {
 	s.yieldLease()
 	switch {
 	case errors.Is(why, errRemoved):
-		s.leave(topic.Removed)
+		s.leave(topic.ServiceRemoved)
 		s.forget()
 		if _, err := s.set.find(s.config.Name); err != nil { // else it is back, with the same monitor
 			s.set.latency.DeleteLabelValues(s.config.Name)
@@ -274,9 +274,7 @@ func (s *service) leave(why topic.Departure) {
 }
 
 // showLive tells the subscribers of the service's topics whether updates are coming.
-func (s *service) showLive(live bool) {
-	s.tidy("telling subscribers", func(ctx context.Context) error { return s.set.topics.SetLive(ctx, s.config.Name, live) })
-}
+func (s *service) showLive(live bool) { s.set.topics.SetLive(s.config.Name, live) }
 
 func (s *Set) outageChanged(name string) {
 	if service, err := s.find(name); err == nil {

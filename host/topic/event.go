@@ -16,13 +16,11 @@ type Kind int
 
 // A topic is stale while no host feeds it.
 const (
-	Value Kind = 0
-	Stale Kind = 2
-	Live  Kind = 3
+	Value Kind = iota
+	Removed
+	Stale
+	Live
 )
-
-// Removed is both the Kind that tells of a removed topic and the Departure of a removed service.
-const Removed = 1
 
 // String is the kind's name in JSON.
 func (k Kind) String() string { return [...]string{"value", "removed", "stale", "live"}[k] }

@@ -11,8 +11,7 @@ import (
 	"github.com/sluice-gateway/sluice/host/cluster"
 )
 
-// ErrFenced says that another host has taken over the service.
-var ErrFenced = errors.New("this host no longer holds the service's lease, and may not write its topics")
+var errFenced = errors.New("this host no longer holds the service's lease, and may not write its topics")
 
 // fence stops a holder that was frozen past its lease. Each holder stores its term on the service's fence subject, and
 // the server takes a commit only while that is still the subject's last message.
@@ -50,7 +49,7 @@ func (f *fence) raise(ctx context.Context) error {
 			return fmt.Errorf("write the fence %s: %w", f.subject, cluster.Explain(err))
 		}
 	}
-	return ErrFenced
+	return errFenced
 }
 
 func (f *fence) lost() bool {

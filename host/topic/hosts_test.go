@@ -49,7 +49,7 @@ func TestFormerHolderIsFenced(t *testing.T) {
 	lease.Release()
 	b.publish(must(b.Writer(ctx, "s", Properties{}, must(b.node.Acquire(ctx, "s")))), "a=new")
 
-	if _, err := old.Publish(ctx, updates("a=late")); !errors.Is(err, ErrFenced) {
+	if _, err := old.Publish(ctx, updates("a=late")); !errors.Is(err, errFenced) {
 		t.Errorf("a late write gave %v", err)
 	}
 	prepare := func(w *Writer, pair string) *request {
@@ -57,10 +57,10 @@ func TestFormerHolderIsFenced(t *testing.T) {
 	}
 	late, bystander := prepare(old, "a=late"), prepare(a.writer("other", Properties{}), "b=1")
 	old.stream.settle([]*request{bystander, late})
-	if a.check(<-bystander.done); !errors.Is(<-late.done, ErrFenced) {
+	if a.check(<-bystander.done); !errors.Is(<-late.done, errFenced) {
 		t.Error("a late write went through in a shared batch")
 	}
-	if _, err := a.Writer(ctx, "s", Properties{}, lease); !errors.Is(err, ErrFenced) {
+	if _, err := a.Writer(ctx, "s", Properties{}, lease); !errors.Is(err, errFenced) {
 		t.Errorf("a late writer gave %v", err)
 	}
 	a.same(a.list(), "a=new", "b=1")
@@ -94,7 +94,7 @@ func TestSessionTopicsGoWithTheLastHost(t *testing.T) {
 	a.check(a.node.Refresh(ctx))
 	b.publish(b.writer("t", Properties{Persistence: Session}), "b=1")
 	b.writer("s", Properties{Persistence: Service})
-	b.check(b.Leave(ctx, "s", Paused))
+	b.check(b.Leave(ctx, "s", ServicePaused))
 	sub := b.subscribe("a", "")
 	b.expect(sub, "a=1")
 	proxy.Cut()

@@ -15,10 +15,11 @@ const takeoverTime = 3 * time.Second
 // Departure is why a host stops running a service.
 type Departure int
 
-// The departures beside Removed.
+// The departures.
 const (
-	Paused      Departure = 0
-	HostStopped Departure = 2
+	ServicePaused Departure = iota
+	ServiceRemoved
+	HostStopped
 )
 
 // Each host raises flags for its services, and they fall when it crashes. While one is up on any host:
@@ -34,17 +35,10 @@ func (s *Store) StandBy(service string) {
 	s.node.SetFlag(runningFlag(service), true)
 }
 
-func (s *Store) moveIn(service string) {
-	s.StandBy(service)
-	s.node.SetFlag(liveFlag(service), true)
-	s.noticeLiveness()
-}
-
 // SetLive says whether this host is feeding a service's topics. They are stale while no host is.
-func (s *Store) SetLive(_ context.Context, service string, live bool) error {
+func (s *Store) SetLive(service string, live bool) {
 	s.node.SetFlag(liveFlag(service), live)
 	s.noticeLiveness()
-	return nil
 }
 
 // noticeLiveness tells subscribers of the services that have gone stale or live.
@@ -81,7 +75,7 @@ func (s *Store) Leave(ctx context.Context, service string, why Departure) error 
 	defer s.noticeLiveness()
 	s.node.SetFlag(liveFlag(service), false)
 	s.node.SetFlag(runningFlag(service), false)
-	s.node.SetFlag(presentFlag(service), why == Paused)
+	s.node.SetFlag(presentFlag(service), why == ServicePaused)
 	if err := s.synchronize(ctx); err != nil || !slices.Contains(s.fleetingServices(), service) {
 		return err
 	}

@@ -167,13 +167,13 @@ func TestPersistencePolicies(t *testing.T) {
 		}
 		sub := h.subscribe("service", "")
 		cursor := h.expect(sub, "service=1")[0]
-		h.check(h.SetLive(ctx, "s", false))
+		h.SetLive("s", false)
 		stale := h.expect(sub, "service stale")[0]
-		h.check(h.SetLive(ctx, "s", true))
+		h.SetLive("s", true)
 		h.expect(sub, "service live")
 		h.expect(h.subscribe("service", stale), "service live")
-		h.check(h.SetLive(ctx, "s", false))
-		h.check(h.Leave(ctx, "s", Paused))
+		h.SetLive("s", false)
+		h.check(h.Leave(ctx, "s", ServicePaused))
 		h.expect(sub, "service stale", "service removed")
 		h.expect(h.subscribe("service", cursor), "service removed")
 		h.same(h.list(), "full=1", "server=1", "session=1")

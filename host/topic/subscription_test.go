@@ -129,7 +129,7 @@ func TestTopicIsLiveOnceAnotherServiceFeedsIt(t *testing.T) {
 	t.Parallel()
 	h := start(t, cluster.Config{}, Limits{})
 	h.publish(h.writer("old", Properties{}), "a=1")
-	h.check(h.Leave(t.Context(), "old", Removed))
+	h.check(h.Leave(t.Context(), "old", ServiceRemoved))
 	sub := h.subscribe("a", "")
 	h.publish(h.writer("new", Properties{}), "a=2")
 	h.expect(sub, "a=1", "a stale", "a live", "a=2")

@@ -51,7 +51,8 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 			return nil, err
 		}
 	}
-	s.moveIn(service)
+	s.StandBy(service)
+	s.SetLive(service, true)
 	return w, nil
 }
 

@@ -203,17 +203,18 @@ func (m *Message) at(s section, index int) item {
 
 // Metadata decodes all the properties, annotations and fields.
 func (m *Message) Metadata() *pb.Metadata {
-	metadata := &pb.Metadata{
-		Properties:  m.entries(applicationProperties),
-		Annotations: m.entries(messageAnnotations),
-		Fields:      map[string]*pb.Value{},
-	}
+	return &pb.Metadata{Properties: m.entries(applicationProperties), Annotations: m.entries(messageAnnotations), Fields: m.Fields()}
+}
+
+// Fields decodes all the fields that are set.
+func (m *Message) Fields() map[string]*pb.Value {
+	values := map[string]*pb.Value{}
 	for i := range fields {
 		if v := m.field(&fields[i]); v != nil {
-			metadata.Fields[fields[i].name] = v
+			values[fields[i].name] = v
 		}
 	}
-	return metadata
+	return values
 }
 
 func (m *Message) entries(s section) map[string]*pb.Value {

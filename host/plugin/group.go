@@ -34,8 +34,8 @@ type Batch struct {
 	Metadata func(i int) *pb.Metadata
 }
 
-// Stage is what one call covers: a sink, or converters that follow each other and share a binary.
-type Stage struct {
+// Group is what one call covers: a sink, or converters that follow each other and share a binary.
+type Group struct {
 	binary    *binary
 	kind      pb.Kind
 	instances []*Instance
@@ -45,24 +45,24 @@ type Stage struct {
 	isolation
 }
 
-// Chain groups converters into stages. A sink is a chain of one.
-func Chain(instances []*Instance) []*Stage {
-	var stages []*Stage
-	var s *Stage
+// Groups divides a chain into its calls. Each sink is a group of its own.
+func Groups(instances []*Instance) []*Group {
+	var groups []*Group
+	var g *Group
 	for _, in := range instances {
-		if s == nil || s.binary != in.binary || in.use.Kind != pb.Kind_KIND_CONVERTER {
-			s = &Stage{binary: in.binary, kind: in.use.Kind, isolation: isolation{turn: make(chan struct{}, 1)}}
-			stages = append(stages, s)
+		if g == nil || g.binary != in.binary || in.use.Kind != pb.Kind_KIND_CONVERTER {
+			g = &Group{binary: in.binary, kind: in.use.Kind, isolation: isolation{turn: make(chan struct{}, 1)}}
+			groups = append(groups, g)
 		}
-		s.instances, s.ids = append(s.instances, in), append(s.ids, in.id)
+		g.instances, g.ids = append(g.instances, in), append(g.ids, in.id)
 	}
-	return stages
+	return groups
 }
 
-// Name lists the stage's components.
-func (s *Stage) Name() string {
-	names := make([]string, len(s.instances))
-	for i, in := range s.instances {
+// Name lists the group's components.
+func (g *Group) Name() string {
+	names := make([]string, len(g.instances))
+	for i, in := range g.instances {
 		names[i] = in.use.Name
 	}
 	return strings.Join(names, ", ")
@@ -70,20 +70,20 @@ func (s *Stage) Name() string {
 
 // Call converts or writes a batch, and gives outcomes for at least its first message. An error is an outage. A message
 // that always kills or hangs the plugin gets a Failure. It is safe for concurrent use.
-func (s *Stage) Call(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+func (g *Group) Call(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	if len(b.Messages) == 0 {
 		return nil, nil
 	}
-	if s.quarantined() {
-		return s.isolate(ctx, b, false)
+	if g.quarantined() {
+		return g.isolate(ctx, b, false)
 	}
-	outcomes, err := s.callShared(ctx, b)
+	outcomes, err := g.callShared(ctx, b)
 	// One kill is far more likely an operator's doing than a message's.
 	if f, died := errors.AsType[*fault](err); died && f.kind == killed {
-		outcomes, err = s.callShared(ctx, b)
+		outcomes, err = g.callShared(ctx, b)
 	}
 	if suspicious(err) {
-		return s.isolate(ctx, b, true)
+		return g.isolate(ctx, b, true)
 	}
 	return outcomes, err
 }
@@ -94,19 +94,19 @@ func suspicious(err error) bool {
 	return died && !errors.Is(err, ErrDown)
 }
 
-func (s *Stage) callShared(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
-	p, err := s.binary.acquire(ctx, s.instances[0])
+func (g *Group) callShared(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+	p, err := g.binary.acquire(ctx, g.instances[0])
 	if err != nil {
 		return nil, err
 	}
 	defer p.calls.Done()
-	return s.call(ctx, p, b)
+	return g.call(ctx, p, b)
 }
 
-// prepare configures the stage in p. It tells whether p can do without metadata, and what type it has to produce.
-func (s *Stage) prepare(ctx context.Context, p *process) (lazy bool, produces pb.Type, err error) {
-	lazy = !s.readsMetadata.Load()
-	for _, in := range s.instances {
+// prepare configures the group in p. It tells whether p can do without metadata, and what type it has to produce.
+func (g *Group) prepare(ctx context.Context, p *process) (lazy bool, produces pb.Type, err error) {
+	lazy = !g.readsMetadata.Load()
+	for _, in := range g.instances {
 		setup, err := in.prepare(ctx, p)
 		if err != nil {
 			return false, 0, err
@@ -117,55 +117,55 @@ func (s *Stage) prepare(ctx context.Context, p *process) (lazy bool, produces pb
 }
 
 // call is one exchange with one process.
-func (s *Stage) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, error) {
-	lazy, produces, err := s.prepare(ctx, p)
+func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, error) {
+	lazy, produces, err := g.prepare(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	r := s.binary.registry
-	request := &pb.BatchRequest{Instances: s.ids, Messages: b.Messages, Batch: r.lastID.Add(1)}
+	r := g.binary.registry
+	request := &pb.BatchRequest{Instances: g.ids, Messages: b.Messages, Batch: r.lastID.Add(1)}
 	if !lazy {
 		request.Messages = b.withMetadata()
 	}
-	defer r.batches.offer(request.Batch, s, b)()
+	defer r.batches.offer(request.Batch, g, b)()
 
 	method := p.plugin.Convert
-	if s.kind == pb.Kind_KIND_SINK {
+	if g.kind == pb.Kind_KIND_SINK {
 		method = p.plugin.Write
 	}
 	var response *pb.BatchResponse
-	err = p.invoke(ctx, r.timeout(s.kind), func(ctx context.Context) (err error) {
+	err = p.invoke(ctx, r.timeout(g.kind), func(ctx context.Context) (err error) {
 		response, err = method(ctx, request)
 		return err
 	})
 	if refusal, fromPlugin := status.FromError(err); err != nil && fromPlugin {
-		return nil, fmt.Errorf("%s failed a whole batch: %s", s.Name(), refusal.Message())
+		return nil, fmt.Errorf("%s failed a whole batch: %s", g.Name(), refusal.Message())
 	}
 	if err != nil {
 		return nil, err
 	}
 	if n := len(response.Outcomes); n == 0 || n > len(b.Messages) {
-		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", s.Name(), n, len(b.Messages))
+		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", g.Name(), n, len(b.Messages))
 	}
-	s.streak.Store(nil)
+	g.streak.Store(nil)
 	response.RestoreBodies(request)
 	for _, outcome := range response.Outcomes {
-		s.vet(outcome, produces)
+		g.vet(outcome, produces)
 	}
 	return response.Outcomes, nil
 }
 
 // vet makes an outcome one that the pipeline can rely on: a failure with a reason, or messages of a known type.
-func (s *Stage) vet(outcome *pb.Outcome, produces pb.Type) {
+func (g *Group) vet(outcome *pb.Outcome, produces pb.Type) {
 	if outcome.Failure != nil {
 		outcome.Messages = nil
 		if outcome.Failure.Reason == "" {
-			outcome.Failure.Reason = s.Name() + ": it failed, and gave no reason"
+			outcome.Failure.Reason = g.Name() + ": it failed, and gave no reason"
 		}
 		return
 	}
 	for _, m := range outcome.Messages {
-		if s.kind == pb.Kind_KIND_SINK {
+		if g.kind == pb.Kind_KIND_SINK {
 			m.Type = cmp.Or(m.Type, pb.Type_TYPE_BINARY)
 		}
 		var problem string
@@ -177,7 +177,7 @@ func (s *Stage) vet(outcome *pb.Outcome, produces pb.Type) {
 		default:
 			continue
 		}
-		outcome.Messages, outcome.Failure = nil, &pb.Failure{Reason: s.Name() + ": " + problem}
+		outcome.Messages, outcome.Failure = nil, &pb.Failure{Reason: g.Name() + ": " + problem}
 		return
 	}
 }
