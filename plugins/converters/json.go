@@ -21,12 +21,13 @@ func (l limits) toJSON(_ context.Context, m *sdk.Message) error {
 	if err != nil {
 		return err
 	}
-	if err := l.checkJSON(body); err != nil {
-		return err
+	m.Body = body
+	if err := m.CheckJSON(l.depth); err != nil {
+		return l.explain(err, body)
 	}
 	// A type such as application/cloudevents+json says more than plain JSON, and is still true.
 	if strings.HasSuffix(m.ContentType, "+json") {
-		m.Body, m.Type = body, sdk.JSON
+		m.Type = sdk.JSON
 	} else {
 		setJSON(m, body)
 	}
@@ -35,8 +36,11 @@ func (l limits) toJSON(_ context.Context, m *sdk.Message) error {
 
 func setJSON(m *sdk.Message, body []byte) { m.Body, m.Type, m.ContentType = body, sdk.JSON, plainJSON }
 
-// notJSON explains what is wrong with a body that is known to be invalid.
-func notJSON(body []byte) error {
+// explain says what is wrong with a body that has failed sdk.CheckJSON.
+func (l limits) explain(failure error, body []byte) error {
+	if errors.Is(failure, sdk.ErrTooDeep) {
+		return l.tooDeep()
+	}
 	if len(bytes.TrimSpace(body)) == 0 {
 		return errors.New("the body is empty, which is not JSON")
 	}
@@ -45,16 +49,6 @@ func notJSON(body []byte) error {
 		return fmt.Errorf("the body is not JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	}
 	return fmt.Errorf("the body is not one JSON document: more follows after offset %d", decoder.InputOffset())
-}
-
-func (l limits) checkJSON(body []byte) error {
-	switch err := sdk.CheckJSON(body, l.depth); {
-	case errors.Is(err, sdk.ErrTooDeep):
-		return l.tooDeep()
-	case err != nil:
-		return notJSON(body)
-	}
-	return nil
 }
 
 // checkDepth holds valid JSON that starts at the given level to the limit. Counting brackets mostly settles that.

@@ -14,8 +14,8 @@ import (
 
 // parseTree reads one JSON document. Numbers keep their digits.
 func (l limits) parseTree(body []byte) (any, error) {
-	if err := l.checkJSON(body); err != nil {
-		return nil, err
+	if err := sdk.CheckJSON(body, l.depth); err != nil {
+		return nil, l.explain(err, body)
 	}
 	p := treeParser{text: string(body)}
 	return p.value(), nil
