@@ -67,7 +67,10 @@ func (c *Consumer) Execute(options ExecuteOptions, handle func(*Delivery) error)
 				return fromStatus(err)
 			}
 			for _, d := range response.Deliveries {
-				handlers.Go(func() error { return handle(fetched(d)) })
+				handlers.Go(func() (err error) {
+					defer recovered(&err)
+					return handle(fetched(d))
+				})
 			}
 		}
 	})
