@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -24,7 +25,8 @@ type batch struct {
 	due     time.Time
 	// metadata fetches, at most once, what the host left out.
 	metadata func() (*pb.MetadataResponse, error)
-	lost     error // why that failed
+	lost     error         // why that failed
+	read     atomic.Uint32 // the pb.Sections that the components have looked at
 }
 
 func (s *server) newBatch(ctx context.Context, request *pb.BatchRequest) *batch {
@@ -34,19 +36,6 @@ func (s *server) newBatch(ctx context.Context, request *pb.BatchRequest) *batch 
 		return response, b.lost
 	})
 	return b
-}
-
-// place is a message's position in its batch.
-type place struct {
-	batch *batch
-	index int
-}
-
-func (p place) fetch() *pb.Metadata {
-	if response, _ := p.batch.metadata(); p.index < len(response.GetMetadata()) {
-		return response.Metadata[p.index]
-	}
-	return nil
 }
 
 func (b *batch) messages() []Message {
@@ -63,7 +52,7 @@ func (b *batch) respond(outcomes []*pb.Outcome) (*pb.BatchResponse, error) {
 	if b.lost != nil {
 		return nil, fmt.Errorf("fetching metadata from the host: %w", b.lost)
 	}
-	return &pb.BatchResponse{Outcomes: outcomes}, nil
+	return &pb.BatchResponse{Outcomes: outcomes, Read: b.read.Load()}, nil
 }
 
 func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.BatchResponse, error) {
@@ -104,10 +93,7 @@ func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Mes
 		m.replaced, m.parts = false, nil
 		for _, part := range parts {
 			if part.metadata == nil && part.batch == nil {
-				part.metadata, part.place = m.metadata, m.place
-				if m.changed {
-					part.own()
-				}
+				part.inherit(m)
 			}
 			if err := convert(ctx, chain[i+1:], part, yield); err != nil {
 				return err

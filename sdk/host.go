@@ -57,7 +57,7 @@ func (l *link) send(ctx context.Context, request *pb.SendRequest, messages []*Me
 func outgoing(messages []*Message) []*pb.Message {
 	all := make([]*pb.Message, len(messages))
 	for i, m := range messages {
-		all[i] = m.whole()
+		all[i] = m.answer()
 		all[i].Metadata = &pb.Metadata{Properties: m.Properties(), Annotations: m.Annotations(), Fields: m.Fields()}
 	}
 	return all

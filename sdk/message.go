@@ -1,8 +1,8 @@
 package sdk
 
 import (
+	"cmp"
 	"context"
-	"maps"
 
 	"github.com/google/uuid"
 
@@ -31,8 +31,8 @@ type Message struct {
 	Topic string
 
 	metadata *pb.Metadata
-	place         // where to get metadata that the host left out
-	changed  bool // metadata is this message's own copy, and has to go back
+	place                // where to get metadata that the host left out
+	changed  pb.Sections // these are this message's own copies, and have to go back
 
 	checked  checked
 	replaced bool
@@ -56,35 +56,43 @@ const MessageKey = pb.MessageKey
 
 // Lookup finds a name as topic templates do: among the JMS headers and routingKey, then the properties, then the
 // annotations.
-func (m *Message) Lookup(name string) *Value { return m.read().Lookup(name) }
+func (m *Message) Lookup(name string) *Value {
+	if v, ok := m.read(cmp.Or(pb.HeaderSection(name), pb.Properties)).GetHeaders()[name]; ok {
+		return v
+	}
+	if v, ok := m.Properties()[name]; ok {
+		return v
+	}
+	return m.Annotations()[name]
+}
 
 // Properties gives the application properties. Change them with SetProperty, never through the map.
-func (m *Message) Properties() map[string]*Value { return m.read().GetProperties() }
+func (m *Message) Properties() map[string]*Value { return m.read(pb.Properties).GetProperties() }
 
 // Annotations gives the message annotations, to read only.
-func (m *Message) Annotations() map[string]*Value { return m.read().GetAnnotations() }
+func (m *Message) Annotations() map[string]*Value { return m.read(pb.Annotations).GetAnnotations() }
 
 // Fields gives those of the AMQP header and properties that are set: durable, priority, ttl, deliveryCount, messageId,
 // userId, to, subject, replyTo, correlationId, contentEncoding, absoluteExpiryTime, creationTime, groupId,
 // groupSequence and replyToGroupId. Change them with SetField, never through the map.
-func (m *Message) Fields() map[string]*Value { return m.read().GetFields() }
+func (m *Message) Fields() map[string]*Value { return m.read(pb.Fields).GetFields() }
 
 // SetProperty sets an application property; nil removes it. Strings, booleans, numbers, []byte, time.Time, UUID,
 // Decimal and *Value keep their type. Anything else travels as JSON, and it panics if that cannot be written.
-func (m *Message) SetProperty(name string, value any) { set(&m.own().Properties, name, value) }
+func (m *Message) SetProperty(name string, value any) {
+	set(&m.own(pb.Properties).Properties, name, value)
+}
 
 // SetField sets one of Fields, as SetProperty does.
-func (m *Message) SetField(name string, value any) { set(&m.own().Fields, name, value) }
+func (m *Message) SetField(name string, value any) { set(&m.own(pb.Fields).Fields, name, value) }
 
 // SetKey replaces the MessageKey header, for a part that has an identity of its own.
-func (m *Message) SetKey(key string) { set(&m.own().Headers, MessageKey, key) }
+func (m *Message) SetKey(key string) { set(&m.own(pb.Key).Headers, MessageKey, key) }
 
 // With makes a new message that has m's type, topic and metadata, and the given body.
 func (m *Message) With(body []byte) *Message {
-	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, metadata: m.metadata, place: m.place}
-	if m.changed {
-		part.own()
-	}
+	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic}
+	part.inherit(m)
 	return part
 }
 
@@ -100,62 +108,3 @@ func (m *Message) SetResult(result *Message) { m.result = result }
 // Confirm lets a sink overlap its writes. Write starts the work and returns; wait is called once the rest of the
 // batch has been started, in order, and its error is the message's outcome. It may still call SetResult.
 func (m *Message) Confirm(wait func(context.Context) error) { m.confirm = wait }
-
-func (m *Message) read() *pb.Metadata {
-	if m.metadata == nil && m.batch != nil {
-		m.metadata = m.place.fetch()
-	}
-	return m.metadata
-}
-
-// own copies the metadata before its first change, because the parts of a message share it.
-func (m *Message) own() *pb.Metadata {
-	if !m.changed {
-		shared := m.read()
-		m.changed, m.metadata = true, &pb.Metadata{
-			Properties:  maps.Clone(shared.GetProperties()),
-			Annotations: shared.GetAnnotations(),
-			Fields:      maps.Clone(shared.GetFields()),
-			Headers:     maps.Clone(shared.GetHeaders()),
-		}
-	}
-	return m.metadata
-}
-
-func set(values *map[string]*Value, name string, native any) {
-	value, wrapped := native.(*Value)
-	if native == nil || wrapped && value == nil {
-		delete(*values, name)
-		return
-	}
-	if !wrapped {
-		var err error
-		if value, err = pb.ValueOf(native); err != nil {
-			panic("the value for " + name + " cannot be sent: " + err.Error())
-		}
-	}
-	if *values == nil {
-		*values = map[string]*Value{}
-	}
-	(*values)[validText(name)] = value
-}
-
-// Template is text with ${name} placeholders, as in a topic template.
-type Template struct{ parsed pb.Template }
-
-// ParseTemplate reads a template.
-func ParseTemplate(text string) (Template, error) {
-	parsed, err := pb.ParseTemplate(text)
-	return Template{parsed}, err
-}
-
-// Fill replaces each placeholder by what Lookup finds in m, passed through escape unless that is nil. ${topic} is the
-// message's topic, if it has one. A missing or empty value is an error.
-func (t Template) Fill(m *Message, escape func(string) string) (string, error) {
-	return t.parsed.Fill(func(name string) *Value {
-		if name == "topic" && m.Topic != "" {
-			return pb.Text(m.Topic)
-		}
-		return m.Lookup(name)
-	}, escape)
-}

@@ -24,8 +24,8 @@ func received(w *pb.Message) Message {
 // answer leaves out metadata that the host already has.
 func (m *Message) answer() *pb.Message {
 	w := &pb.Message{Body: m.Body, Type: m.Type, ContentType: validText(m.ContentType), Topic: validText(m.Topic)}
-	if m.changed {
-		w.Metadata = m.metadata
+	if m.changed != 0 {
+		w.Metadata = m.metadata.Only(m.changed)
 	}
 	return w
 }
@@ -51,7 +51,7 @@ func (m *Message) whole() *pb.Message {
 		return nil
 	}
 	w := m.answer()
-	w.Metadata = m.read()
+	w.Metadata = m.read(pb.AllSections)
 	return w
 }
 

@@ -93,7 +93,7 @@ func decode(raw []byte, maxDepth int) (*Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &pb.Message{Metadata: parsed.Metadata()}
+	m := &pb.Message{Metadata: parsed.Metadata(pb.AllSections)}
 	if m.Body, m.Type, m.ContentType, err = parsed.Body(); err != nil {
 		return nil, err
 	}

@@ -1,9 +1,6 @@
 package api
 
-import (
-
-	"github.com/sluice-gateway/sluice/host/service"
-)
+import "github.com/sluice-gateway/sluice/host/service"
 
 func (s *Server) listServices(c call) error {
 	list := s.Services.List()

@@ -34,9 +34,12 @@ func (m *Message) Lookup(name string) *pb.Value {
 	return m.Annotation(name)
 }
 
-// Metadata decodes all that the message holds besides its body, and derives its headers.
-func (m *Message) Metadata() *pb.Metadata {
-	metadata := m.Message.Metadata()
+// Metadata decodes the sections s of what the message holds besides its body, and derives its headers if they are in s.
+func (m *Message) Metadata(s pb.Sections) *pb.Metadata {
+	metadata := m.Message.Metadata(s)
+	if s&pb.Headers == 0 {
+		return metadata
+	}
 	metadata.Headers = make(map[string]*pb.Value, len(headerNames))
 	for _, name := range headerNames {
 		if v := m.header(name); v != nil {

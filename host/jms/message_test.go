@@ -95,7 +95,7 @@ func TestHeaders(t *testing.T) {
 		if got.Native() != c.want {
 			t.Errorf("%+v: got %#v", c, got.Native())
 		}
-		if seen := m.Metadata().Lookup(c.name); !proto.Equal(seen, got) {
+		if seen := m.Metadata(pb.AllSections).Lookup(c.name); !proto.Equal(seen, got) {
 			t.Errorf("%+v: a plugin would see %v", c, seen)
 		}
 	}

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"maps"
 	"strings"
 	"time"
 
@@ -94,17 +93,17 @@ func (j *Job) Input() *pb.Message {
 	if j.input == nil {
 		return nil
 	}
-	return withMetadata(j.input, j.entered().fullMetadata())
+	return withMetadata(j.input, j.entered().sections(pb.AllSections))
 }
 
 // entered is the job's one part as it was before the chain.
 func (j *Job) entered() *part { return &part{job: j, metadata: j.standIn} }
 
-// output gives what the chain has made of the job so far.
-func (j *Job) output() []*pb.Message {
+// output gives what the chain has made of the job so far, with the sections s of its metadata.
+func (j *Job) output(s pb.Sections) []*pb.Message {
 	messages := make([]*pb.Message, len(j.parts))
 	for i := range j.parts {
-		messages[i] = withMetadata(j.parts[i].message, j.parts[i].fullMetadata())
+		messages[i] = withMetadata(j.parts[i].message, j.parts[i].sections(s))
 	}
 	return messages
 }
@@ -175,17 +174,20 @@ func (p *part) lookup(name string) *pb.Value {
 	return p.job.origin.Lookup(name)
 }
 
-func (p *part) fullMetadata() *pb.Metadata {
-	m := p.metadata
-	if m == nil {
-		m = p.job.origin.Metadata()
-		m.Headers[pb.MessageKey] = pb.Text(p.key())
-		return m
+// sections gives the part's metadata, without what is not in s.
+func (p *part) sections(s pb.Sections) (m *pb.Metadata) {
+	if p.metadata != nil {
+		m = p.metadata.Only(s)
+	} else {
+		m = p.job.origin.Metadata(s)
 	}
-	headers := make(map[string]*pb.Value, len(m.Headers)+1)
-	maps.Copy(headers, m.Headers)
-	headers[pb.MessageKey] = pb.Text(p.key())
-	return &pb.Metadata{Properties: m.Properties, Annotations: m.Annotations, Fields: m.Fields, Headers: headers}
+	if s&pb.Key != 0 {
+		if m.Headers == nil {
+			m.Headers = map[string]*pb.Value{}
+		}
+		m.Headers[pb.MessageKey] = pb.Text(p.key())
+	}
+	return m
 }
 
 func withMetadata(m *pb.Message, metadata *pb.Metadata) *pb.Message {

@@ -152,7 +152,7 @@ func (t *tap) offer(jobs []*Job, now time.Time) {
 		}
 		sample := Sample{Before: j.Input(), Error: j.failure.GetReason()}
 		if j.failure == nil {
-			sample.After = j.output()
+			sample.After = j.output(pb.AllSections)
 		}
 		t.samples <- sample
 		t.taken++

@@ -89,10 +89,11 @@ func (p *Pipeline) Process(ctx context.Context, jobs []*Job, retry Retry) error 
 	return nil
 }
 
-// Results gives the last sink's answers to a job, or the chain's output if there is no sink.
-func (p *Pipeline) Results(j *Job) []*pb.Message {
+// Results gives the last sink's answers to a job, or the chain's output if there is no sink. They have at least the
+// sections s of their metadata.
+func (p *Pipeline) Results(j *Job, s pb.Sections) []*pb.Message {
 	if len(p.Sinks) == 0 {
-		return j.output()
+		return j.output(s)
 	}
 	var results []*pb.Message
 	for _, part := range j.parts {

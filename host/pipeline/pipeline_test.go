@@ -34,7 +34,7 @@ func (s *scripted) Name() string { return "scripted" }
 func (s *scripted) Call(_ context.Context, b plugin.Batch) (outcomes []*pb.Outcome, _ error) {
 	s.sent += len(b.Messages)
 	for i, m := range b.Messages[:min(s.width, len(b.Messages))] {
-		s.seen, s.keys = append(s.seen, string(m.Body)), append(s.keys, b.Metadata(i).Lookup(pb.MessageKey).Format())
+		s.seen, s.keys = append(s.seen, string(m.Body)), append(s.keys, b.Metadata(i, pb.Key).Lookup(pb.MessageKey).Format())
 		outcomes = append(outcomes, s.answer(string(m.Body)))
 		if outcomes[i].Failure != nil {
 			break

@@ -50,7 +50,8 @@ func (s *Stage) call(ctx context.Context, parts []*part) ([]*pb.Outcome, error) 
 		}
 		messages, bytes = append(messages, part.message), bytes+len(part.message.Body)
 	}
-	outcomes, err := s.plugin.Call(ctx, plugin.Batch{Messages: messages, Metadata: func(i int) *pb.Metadata { return parts[i].fullMetadata() }})
+	metadata := func(i int, wanted pb.Sections) *pb.Metadata { return parts[i].sections(wanted) }
+	outcomes, err := s.plugin.Call(ctx, plugin.Batch{Messages: messages, Metadata: metadata})
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ func Try(ctx context.Context, j *Job, chain []*Stage, template *pb.Template) []S
 			steps = append(steps, Step{Name: name, Error: j.failure.Reason})
 			return false
 		}
-		steps = append(steps, Step{Name: name, Messages: j.output()})
+		steps = append(steps, Step{Name: name, Messages: j.output(pb.AllSections)})
 		return len(j.parts) > 0
 	}
 	if !show("input") {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -27,11 +26,10 @@ func (r *Registry) timeout(kind pb.Kind) time.Duration {
 
 // Batch is the messages of one call.
 type Batch struct {
-	// Messages may lack their metadata. They are never modified.
+	// Messages lack their metadata. They are never modified.
 	Messages []*pb.Message
-	// Metadata gives it for such a message, if the plugin needs it. It is called only during Call, by one goroutine at a
-	// time.
-	Metadata func(i int) *pb.Metadata
+	// Metadata gives sections of it, if the plugin needs them. It is called only during Call, by one goroutine at a time.
+	Metadata func(i int, s pb.Sections) *pb.Metadata
 }
 
 // Group is what one call covers: a sink, or converters that follow each other and share a binary.
@@ -40,8 +38,6 @@ type Group struct {
 	kind      pb.Kind
 	instances []*Instance
 	ids       []uint64
-	// readsMetadata is set once the plugin has asked for metadata. From then on it goes with each batch.
-	readsMetadata atomic.Bool
 	isolation
 }
 
@@ -103,31 +99,29 @@ func (g *Group) callShared(ctx context.Context, b Batch) ([]*pb.Outcome, error) 
 	return g.call(ctx, p, b)
 }
 
-// prepare configures the group in p. It tells whether p can do without metadata, and what type it has to produce.
-func (g *Group) prepare(ctx context.Context, p *process) (lazy bool, produces pb.Type, err error) {
-	lazy = !g.readsMetadata.Load()
+// prepare configures the group in p. It gives the setup of its last component, and the sections of metadata that go with
+// each batch.
+func (g *Group) prepare(ctx context.Context, p *process) (last *setup, sections pb.Sections, err error) {
 	for _, in := range g.instances {
-		setup, err := in.prepare(ctx, p)
-		if err != nil {
-			return false, 0, err
+		if last, err = in.prepare(ctx, p); err != nil {
+			return nil, 0, err
 		}
-		lazy, produces = lazy && setup.component.FetchesMetadata, setup.component.Produces
+		if !last.component.FetchesMetadata {
+			sections = pb.AllSections
+		}
 	}
-	return lazy, produces, nil
+	return last, sections | pb.Sections(last.read.Load()), nil
 }
 
 // call is one exchange with one process.
 func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, error) {
-	lazy, produces, err := g.prepare(ctx, p)
+	last, sections, err := g.prepare(ctx, p)
 	if err != nil {
 		return nil, err
 	}
 	r := g.binary.registry
-	request := &pb.BatchRequest{Instances: g.ids, Messages: b.Messages, Batch: r.lastID.Add(1)}
-	if !lazy {
-		request.Messages = b.withMetadata()
-	}
-	defer r.batches.offer(request.Batch, g, b)()
+	request := &pb.BatchRequest{Instances: g.ids, Messages: b.withMetadata(sections), Batch: r.lastID.Add(1)}
+	withdraw := r.batches.offer(request.Batch, b)
 
 	method := p.plugin.Convert
 	if g.kind == pb.Kind_KIND_SINK {
@@ -138,6 +132,9 @@ func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 		response, err = method(ctx, request)
 		return err
 	})
+	if asked := withdraw(); asked && err == nil {
+		last.read.Or(cmp.Or(response.Read, uint32(pb.AllSections)))
+	}
 	if refusal, fromPlugin := status.FromError(err); err != nil && fromPlugin {
 		return nil, fmt.Errorf("%s failed a whole batch: %s", g.Name(), refusal.Message())
 	}
@@ -149,8 +146,9 @@ func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 	}
 	g.streak.Store(nil)
 	response.RestoreBodies(request)
-	for _, outcome := range response.Outcomes {
-		g.vet(outcome, produces)
+	for i, outcome := range response.Outcomes {
+		g.vet(outcome, last.component.Produces)
+		b.complete(i, outcome.Messages)
 	}
 	return response.Outcomes, nil
 }

@@ -3,12 +3,14 @@ package plugin
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -33,21 +35,37 @@ func TestRefusedParameters(t *testing.T) {
 	}
 }
 
-func TestMetadataTravelsOnceItIsRead(t *testing.T) {
+func TestOnlyTheMetadataThatIsReadTravels(t *testing.T) {
 	r := newRig(t).open()
 	stage := r.puppet()
+	whole := &pb.Metadata{
+		Properties: map[string]*pb.Value{"region": pb.Text("eu")}, Annotations: map[string]*pb.Value{"x-a": pb.Text("b")},
+		Headers: map[string]*pb.Value{"JMSType": pb.Text("t"), pb.MessageKey: pb.Text("k")},
+	}
 	for _, step := range []struct {
 		body, want string
-		built      int
-	}{{"a", "a", 0}, {"property region", "eu", 1}, {"a", "a", 1}, {"property region", "eu", 1}} {
-		b, built := batchOf(step.body), 0
-		b.Metadata = func(int) *pb.Metadata {
-			built++
-			return &pb.Metadata{Properties: map[string]*pb.Value{"region": pb.Text("eu")}}
+		built      []pb.Sections
+	}{
+		{"a", "a", nil},
+		{"property region", "eu", []pb.Sections{pb.AllSections}},
+		{"property region", "eu", []pb.Sections{pb.Properties}},
+		{"property JMSType", "t", []pb.Sections{pb.Properties, pb.AllSections}},
+		{"a", "a", []pb.Sections{pb.Properties | pb.Headers}},
+		{"set region", "set region", []pb.Sections{pb.Properties | pb.Headers, pb.AllSections &^ pb.Properties}},
+	} {
+		b, built := batchOf(step.body), []pb.Sections(nil)
+		b.Metadata = func(_ int, s pb.Sections) *pb.Metadata {
+			built = append(built, s)
+			return whole.Only(s)
 		}
 		got := must(stage.Call(t.Context(), b))[0].Messages[0]
-		if string(got.Body) != step.want || built != step.built || b.Messages[0].Metadata != nil {
-			t.Errorf("%+v: got %q, and built metadata %d times", step, got.Body, built)
+		if string(got.Body) != step.want || !slices.Equal(built, step.built) || b.Messages[0].Metadata != nil {
+			t.Errorf("%+v: got %q, and built the sections %v", step, got.Body, built)
+		}
+		want := proto.CloneOf(whole)
+		want.Properties["region"] = pb.Text("set")
+		if step.body == "set region" && !proto.Equal(got.Metadata, want) {
+			t.Errorf("got the metadata %v, want %v", got.Metadata, want)
 		}
 	}
 }

@@ -138,7 +138,7 @@ func (g *Group) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool
 		}
 		f, _ := errors.AsType[*fault](err)
 		if strikes[f.kind]++; strikes[f.kind] == proof[f.kind] {
-			outcome, err := g.convict(b.withMetadata()[0], f)
+			outcome, err := g.convict(b.withMetadata(pb.Key)[0], f)
 			return outcome, true, err
 		}
 		longest = max(longest, time.Since(began))

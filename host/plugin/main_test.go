@@ -103,6 +103,8 @@ func obey(_ context.Context, m *sdk.Message) error {
 		m.Body = []byte(os.Getenv(argument))
 	case "property":
 		m.Body = []byte(m.Lookup(argument).Format())
+	case "set":
+		m.SetProperty(argument, "set")
 	case "spawn":
 		command := exec.Command("sleep", "60")
 		if err := command.Start(); err != nil {

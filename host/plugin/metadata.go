@@ -10,34 +10,40 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-var noMetadata = &pb.Metadata{}
-
-// metadataOf never gives nil, which on the wire would mean "ask the host".
-func (b Batch) metadataOf(i int) *pb.Metadata {
-	metadata := b.Messages[i].Metadata
-	if metadata == nil && b.Metadata != nil {
-		metadata = b.Metadata(i)
+// metadataOf gives at least the sections s. It never gives nil, which on the wire would mean "ask the host".
+func (b Batch) metadataOf(i int, s pb.Sections) *pb.Metadata {
+	if b.Metadata == nil {
+		return &pb.Metadata{}
 	}
-	if metadata == nil {
-		return noMetadata
-	}
-	return metadata
+	return b.Metadata(i, s)
 }
 
-// withMetadata gives copies of the messages that are complete.
-func (b Batch) withMetadata() []*pb.Message {
+// withMetadata gives copies of the messages that have the sections s.
+func (b Batch) withMetadata(s pb.Sections) []*pb.Message {
+	if s == 0 {
+		return b.Messages
+	}
 	copies, messages := make([]pb.Message, len(b.Messages)), make([]*pb.Message, len(b.Messages))
 	for i, m := range b.Messages {
 		c := &copies[i]
-		c.Body, c.Type, c.ContentType, c.Topic, c.Metadata = m.Body, m.Type, m.ContentType, m.Topic, b.metadataOf(i)
+		c.Body, c.Type, c.ContentType, c.Topic, c.Metadata = m.Body, m.Type, m.ContentType, m.Topic, b.metadataOf(i, s)
 		messages[i] = c
 	}
 	return messages
 }
 
+// complete fills in the sections that the answers to message i have left out as unchanged.
+func (b Batch) complete(i int, answers []*pb.Message) {
+	for _, m := range answers {
+		if omitted := pb.Sections(m.Metadata.GetOmitted()); omitted != 0 {
+			m.Metadata = m.Metadata.Over(b.metadataOf(i, omitted))
+		}
+	}
+}
+
 // only gives the batch of the one message i.
 func (b Batch) only(i int) Batch {
-	return Batch{Messages: b.Messages[i : i+1], Metadata: func(int) *pb.Metadata { return b.metadataOf(i) }}
+	return Batch{Messages: b.Messages[i : i+1], Metadata: func(_ int, s pb.Sections) *pb.Metadata { return b.metadataOf(i, s) }}
 }
 
 // batches serves the metadata of the batches that plugins are working on.
@@ -48,18 +54,21 @@ type batches struct {
 
 type openBatch struct {
 	mu    sync.Mutex
-	group *Group // nil once the call has ended, and the batch is the caller's again
 	batch Batch
+	asked bool
+	over  bool // the call has ended, and the batch is the caller's again
 }
 
-func (bs *batches) offer(id uint64, g *Group, b Batch) (withdraw func()) {
-	open := &openBatch{group: g, batch: b}
+// offer serves a batch's metadata until withdraw, which tells whether the plugin has asked for it.
+func (bs *batches) offer(id uint64, b Batch) (withdraw func() (asked bool)) {
+	open := &openBatch{batch: b}
 	bs.open.Store(id, open)
-	return func() {
+	return func() bool {
 		bs.open.Delete(id)
 		open.mu.Lock()
 		defer open.mu.Unlock()
-		open.group = nil
+		open.over = true
+		return open.asked
 	}
 }
 
@@ -73,13 +82,13 @@ func (bs *batches) Metadata(_ context.Context, request *pb.MetadataRequest) (*pb
 	open := found.(*openBatch)
 	open.mu.Lock()
 	defer open.mu.Unlock()
-	if open.group == nil {
+	if open.over {
 		return nil, errBatchOver
 	}
-	open.group.readsMetadata.Store(true)
+	open.asked = true
 	response := &pb.MetadataResponse{Metadata: make([]*pb.Metadata, len(open.batch.Messages))}
 	for i := range response.Metadata {
-		response.Metadata[i] = open.batch.metadataOf(i)
+		response.Metadata[i] = open.batch.metadataOf(i, pb.AllSections)
 	}
 	return response, nil
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -72,6 +73,8 @@ type process struct {
 type setup struct {
 	component *pb.Component
 	plan      *pb.Plan
+	// read is the pb.Sections that the group which ends in this instance has asked for. Another version may read others.
+	read atomic.Uint32
 }
 
 func newProcess(b *binary, program *program) *process {

@@ -110,11 +110,10 @@ func (r *run) process(how *pb.ProcessRequest, deliveries ...*pb.Delivery) (*pb.O
 		if outcome.Failure != nil {
 			continue
 		}
-		if how.Results {
-			outcome.Messages = r.pipeline.Results(j)
-		}
-		if how.Brief {
-			abridge(outcome.Messages)
+		if how.Results && how.Brief {
+			outcome.Messages = abridge(r.pipeline.Results(j, pb.Properties|pb.Fields|pb.Key))
+		} else if how.Results {
+			outcome.Messages = r.pipeline.Results(j, pb.AllSections)
 		}
 		r.add(owners[i], j)
 		succeeded = append(succeeded, deliveries[i].Id)
@@ -126,12 +125,13 @@ func (r *run) process(how *pb.ProcessRequest, deliveries ...*pb.Delivery) (*pb.O
 }
 
 // abridge leaves the metadata that a document has. The rest costs more to carry than a small body does.
-func abridge(results []*pb.Message) {
+func abridge(results []*pb.Message) []*pb.Message {
 	for _, result := range results {
 		if m := result.Metadata; m != nil {
 			result.Metadata = &pb.Metadata{Properties: m.Properties, Fields: only(m.Fields, "messageId"), Headers: only(m.Headers, pb.MessageKey)}
 		}
 	}
+	return results
 }
 
 func only(values map[string]*pb.Value, name string) map[string]*pb.Value {

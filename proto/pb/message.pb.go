@@ -98,7 +98,7 @@ type Message struct {
 	// For a converter: empty, and setting it overrides the topic template. For a sink: the topic's path, if any.
 	Topic string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
 	// In a request: absent only if the component declared fetches_metadata.
-	// In an answer: absent means unchanged; present replaces all of it.
+	// In an answer: absent means unchanged; present replaces all that it does not list as omitted.
 	Metadata *Metadata `protobuf:"bytes,5,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// Only in an answer to a batch: the body is left out, because it is that of the message in the request.
 	SameBody bool `protobuf:"varint,6,opt,name=same_body,json=sameBody,proto3" json:"same_body,omitempty"`
@@ -200,7 +200,10 @@ type Metadata struct {
 	Fields map[string]*Value `protobuf:"bytes,3,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// What the host derives: the JMS headers, routingKey, and messageKey, which is the same on every attempt at a
 	// message. They are never sent to a broker.
-	Headers       map[string]*Value `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Headers map[string]*Value `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The sections that are left out, as a sum: 1 properties, 2 annotations, 4 fields, 8 the JMS headers and routingKey,
+	// 16 messageKey. In a request, only for a plugin that has set BatchResponse.read. In an answer they are unchanged.
+	Omitted       uint32 `protobuf:"varint,5,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +264,13 @@ func (x *Metadata) GetHeaders() map[string]*Value {
 		return x.Headers
 	}
 	return nil
+}
+
+func (x *Metadata) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
 }
 
 // Value is one AMQP value. With nothing set it is null.
@@ -720,14 +730,15 @@ const file_message_proto_rawDesc = "" +
 	"\bmetadata\x18\x05 \x01(\v2\x13.sluice.v1.MetadataR\bmetadata\x12\x1b\n" +
 	"\tsame_body\x18\x06 \x01(\bR\bsameBody\x12\x1d\n" +
 	"\n" +
-	"json_depth\x18\a \x01(\rR\tjsonDepth\"\xca\x04\n" +
+	"json_depth\x18\a \x01(\rR\tjsonDepth\"\xe4\x04\n" +
 	"\bMetadata\x12C\n" +
 	"\n" +
 	"properties\x18\x01 \x03(\v2#.sluice.v1.Metadata.PropertiesEntryR\n" +
 	"properties\x12F\n" +
 	"\vannotations\x18\x02 \x03(\v2$.sluice.v1.Metadata.AnnotationsEntryR\vannotations\x127\n" +
 	"\x06fields\x18\x03 \x03(\v2\x1f.sluice.v1.Metadata.FieldsEntryR\x06fields\x12:\n" +
-	"\aheaders\x18\x04 \x03(\v2 .sluice.v1.Metadata.HeadersEntryR\aheaders\x1aO\n" +
+	"\aheaders\x18\x04 \x03(\v2 .sluice.v1.Metadata.HeadersEntryR\aheaders\x12\x18\n" +
+	"\aomitted\x18\x05 \x01(\rR\aomitted\x1aO\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\v2\x10.sluice.v1.ValueR\x05value:\x028\x01\x1aP\n" +

@@ -803,7 +803,10 @@ type BatchResponse struct {
 	// One for each of the first messages of the request, and at least one. The host sends the rest again, so a plugin
 	// that has worked for a second, or has much to return, answers with what it has. A sink starts no write after one has
 	// failed.
-	Outcomes      []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	Outcomes []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	// After a call to Batches.Metadata: the sections that were read, as in Metadata.omitted. Later batches bring those
+	// along. 0 asks for all.
+	Read          uint32 `protobuf:"varint,2,opt,name=read,proto3" json:"read,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -843,6 +846,13 @@ func (x *BatchResponse) GetOutcomes() []*Outcome {
 		return x.Outcomes
 	}
 	return nil
+}
+
+func (x *BatchResponse) GetRead() uint32 {
+	if x != nil {
+		return x.Read
+	}
+	return 0
 }
 
 type RunRequest struct {
@@ -1070,9 +1080,10 @@ const file_plugin_proto_rawDesc = "" +
 	"\fBatchRequest\x12\x1c\n" +
 	"\tinstances\x18\x01 \x03(\x04R\tinstances\x12.\n" +
 	"\bmessages\x18\x02 \x03(\v2\x12.sluice.v1.MessageR\bmessages\x12\x14\n" +
-	"\x05batch\x18\x03 \x01(\x04R\x05batch\"?\n" +
+	"\x05batch\x18\x03 \x01(\x04R\x05batch\"S\n" +
 	"\rBatchResponse\x12.\n" +
-	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\":\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\x12\x12\n" +
+	"\x04read\x18\x02 \x01(\rR\x04read\":\n" +
 	"\n" +
 	"RunRequest\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\x04R\binstance\x12\x10\n" +

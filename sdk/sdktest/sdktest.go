@@ -156,8 +156,8 @@ func (in *Instance) batch(messages []Message) ([]Outcome, error) {
 		for i, answer := range response.Outcomes {
 			outcome := Outcome{Err: fromFailure(answer.Failure)}
 			for _, w := range answer.Messages {
-				if w.Metadata == nil && in.component.Kind == pb.Kind_KIND_CONVERTER {
-					w.Metadata = metadata[i]
+				if in.component.Kind == pb.Kind_KIND_CONVERTER {
+					w.Metadata = w.Metadata.Over(metadata[i])
 				}
 				outcome.Messages = append(outcome.Messages, fromWire(w))
 			}

@@ -201,9 +201,19 @@ func (m *Message) at(s section, index int) item {
 	return c.next()
 }
 
-// Metadata decodes all the properties, annotations and fields.
-func (m *Message) Metadata() *pb.Metadata {
-	return &pb.Metadata{Properties: m.entries(applicationProperties), Annotations: m.entries(messageAnnotations), Fields: m.Fields()}
+// Metadata decodes those of the properties, annotations and fields that are in s.
+func (m *Message) Metadata(s pb.Sections) *pb.Metadata {
+	metadata := &pb.Metadata{Omitted: uint32(pb.AllSections &^ s)}
+	if s&pb.Properties != 0 {
+		metadata.Properties = m.entries(applicationProperties)
+	}
+	if s&pb.Annotations != 0 {
+		metadata.Annotations = m.entries(messageAnnotations)
+	}
+	if s&pb.Fields != 0 {
+		metadata.Fields = m.Fields()
+	}
+	return metadata
 }
 
 // Fields decodes all the fields that are set.

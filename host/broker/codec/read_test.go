@@ -250,7 +250,7 @@ func checkAnyBytes(t rapid.TB, raw []byte) {
 	if len(body) > 40*(len(raw)+4096) {
 		t.Fatalf("%d bytes grew to %d", len(raw), len(body))
 	}
-	metadata := m.Metadata()
+	metadata := m.Metadata(pb.AllSections)
 	if _, err := proto.Marshal(metadata); err != nil {
 		t.Fatalf("the metadata of %x cannot cross to a plugin: %v", raw, err)
 	}

@@ -79,7 +79,7 @@ func TestEncodeFields(t *testing.T) {
 func TestIDsKeepTheirType(t *testing.T) {
 	for _, id := range []any{"42", uint64(42), []byte("42"), amqp.UUID{4, 2}} {
 		request := parse(t, marshal(&amqp.Message{Properties: &amqp.MessageProperties{CorrelationID: id}}))
-		if got := received(t, &pb.Message{Metadata: request.Metadata()}).Properties.CorrelationID; !reflect.DeepEqual(got, id) {
+		if got := received(t, &pb.Message{Metadata: request.Metadata(pb.AllSections)}).Properties.CorrelationID; !reflect.DeepEqual(got, id) {
 			t.Errorf("%#v came back as %#v", id, got)
 		}
 	}
@@ -131,7 +131,7 @@ func TestPropertiesRoundTrip(t *testing.T) {
 		if got := received(t, &pb.Message{Metadata: sent}).ApplicationProperties; !reflect.DeepEqual(got, natives) {
 			t.Fatalf("go-amqp read %v", got)
 		}
-		got := parse(t, marshal(&amqp.Message{ApplicationProperties: natives})).Metadata()
+		got := parse(t, marshal(&amqp.Message{ApplicationProperties: natives})).Metadata(pb.AllSections)
 		if !proto.Equal(got, sent) {
 			t.Fatalf("what go-amqp wrote reads as %v", got)
 		}
@@ -143,7 +143,7 @@ func TestDecimalsRoundTrip(t *testing.T) {
 		size := rapid.SampledFrom([]int{4, 8, 16}).Draw(t, "size")
 		code := map[int]byte{4: 0x74, 8: 0x84, 16: 0x94}[size]
 		first := parse(t, withProperty(append([]byte{code}, rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "bits")...)))
-		second := parse(t, must(codec.Encode(&pb.Message{Metadata: first.Metadata()})))
+		second := parse(t, must(codec.Encode(&pb.Message{Metadata: first.Metadata(pb.AllSections)})))
 		if a, b := first.Property("p").GetDecimal(), second.Property("p").GetDecimal(); a != b || a == "" {
 			t.Fatalf("%q came back as %q", a, b)
 		}
