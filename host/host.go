@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-gateway/sluice/host/secret"
 	"github.com/sluice-gateway/sluice/host/service"
 	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
 // Where the API listens and the data is kept, unless the command line or the file says otherwise.
@@ -142,9 +143,9 @@ func pluginOptions(settings config.Host, log hclog.Logger) plugin.Options {
 		Dirs: settings.PluginDirs, Env: settings.PluginEnv, Log: log.Named("plugin"),
 		ConverterTimeout: limits.ConverterTimeout, SinkTimeout: limits.SinkTimeout,
 		Limits: map[string]string{
-			"SLUICE_MAX_MESSAGE_BYTES":      strconv.FormatInt(limits.MessageBytes, 10),
-			"SLUICE_MAX_DECOMPRESSED_BYTES": strconv.FormatInt(limits.DecompressedBytes, 10),
-			"SLUICE_MAX_DEPTH":              strconv.Itoa(limits.Depth),
+			pb.MessageBytesEnv:      strconv.FormatInt(limits.MessageBytes, 10),
+			pb.DecompressedBytesEnv: strconv.FormatInt(limits.DecompressedBytes, 10),
+			pb.DepthEnv:             strconv.Itoa(limits.Depth),
 		},
 	}
 }

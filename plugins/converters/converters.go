@@ -5,7 +5,7 @@ import "github.com/sluice-gateway/sluice/sdk"
 
 // All gives every standard converter, bound by the limits that the host put in the environment.
 func All() []*sdk.Component {
-	l := limitsFromEnvironment()
+	l := hostLimits()
 	return []*sdk.Component{
 		sdk.Convert("$TextMessageToStringConverter", textToString).Produces(sdk.String).
 			Summary("Takes a message's text. Bytes are read in the charset of the content type, or as UTF-8."),

@@ -104,7 +104,7 @@ func TestDecompress(t *testing.T) {
 
 // FuzzFormats feeds one body to each reader, which must fail or give valid JSON.
 func FuzzFormats(f *testing.F) {
-	l := limitsFromEnvironment()
+	l := hostLimits()
 	l.message.bytes = 1 << 16
 	var schema avroParameters
 	check(f, json.Unmarshal([]byte(schemaFile(f, "a.avsc", orderAvro, "")), &schema))

@@ -79,7 +79,7 @@ func TestJQSkipsKeepTheirPlaceInABatch(t *testing.T) {
 
 // agreesWithStandardJSON holds the tree's reader and writer to encoding/json.
 func agreesWithStandardJSON(body []byte) error {
-	l := limitsFromEnvironment()
+	l := hostLimits()
 	if !utf8.Valid(body) || l.checkDepth(body, 1) != nil {
 		return nil
 	}
@@ -122,7 +122,7 @@ func FuzzTree(f *testing.F) {
 }
 
 func BenchmarkJQ(b *testing.B) {
-	q, err := limitsFromEnvironment().newJQ(b.Context(), jqParameters{Query: "{symbol, sequence, mid: ((.bid + .ask) / 2)}"})
+	q, err := hostLimits().newJQ(b.Context(), jqParameters{Query: "{symbol, sequence, mid: ((.bid + .ask) / 2)}"})
 	check(b, err)
 	for b.ReportAllocs(); b.Loop(); {
 		if err := q.Convert(b.Context(), &sdk.Message{Body: quote, Type: sdk.Binary}); err != nil {

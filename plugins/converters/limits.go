@@ -2,8 +2,8 @@ package converters
 
 import (
 	"fmt"
-	"os"
-	"strconv"
+
+	"github.com/sluice-gateway/sluice/sdk"
 )
 
 // limits are the parts of host.limits that a converter can run into.
@@ -18,18 +18,9 @@ type size struct {
 	key   string
 }
 
-func limitsFromEnvironment() limits {
-	read := func(name string, fallback int) int {
-		if n, err := strconv.Atoi(os.Getenv(name)); err == nil && n > 0 {
-			return n
-		}
-		return fallback
-	}
-	return limits{
-		message:      size{read("SLUICE_MAX_MESSAGE_BYTES", 16<<20), "messageBytes"},
-		decompressed: size{read("SLUICE_MAX_DECOMPRESSED_BYTES", 64<<20), "decompressedBytes"},
-		depth:        read("SLUICE_MAX_DEPTH", 200),
-	}
+func hostLimits() limits {
+	l := sdk.HostLimits()
+	return limits{size{l.MessageBytes, "messageBytes"}, size{l.DecompressedBytes, "decompressedBytes"}, l.Depth}
 }
 
 // output gives the limit on what is made from input. Only decompression yields an input past the limit on messages,

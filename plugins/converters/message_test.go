@@ -90,7 +90,7 @@ var quote = []byte(`{"symbol":"EURUSD","sequence":9007199254740993,"bid":1.08421
 	strings.Repeat("x", 136) + `"}`)
 
 func BenchmarkBytesToJSON(b *testing.B) {
-	l, m := limitsFromEnvironment(), &sdk.Message{}
+	l, m := hostLimits(), &sdk.Message{}
 	for b.ReportAllocs(); b.Loop(); {
 		*m = sdk.Message{Body: quote, Type: sdk.Binary}
 		if err := l.toJSON(b.Context(), m); err != nil {

@@ -88,7 +88,7 @@ func protoConverters(t testing.TB) (all []*protobufToJSON) {
 	for i, schema := range protoSchemas {
 		parameters := protobufParameters{ProtoNames: i > 0}
 		check(t, json.Unmarshal([]byte(schemaFile(t, "a.proto", schema, "")), &parameters))
-		converter, err := limitsFromEnvironment().newProtobuf(t.Context(), parameters)
+		converter, err := hostLimits().newProtobuf(t.Context(), parameters)
 		check(t, err)
 		all = append(all, converter)
 	}

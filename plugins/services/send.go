@@ -5,9 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/google/uuid"
 
@@ -30,10 +28,9 @@ type sender struct {
 }
 
 func newSender(_ context.Context, p sendParameters) (*sender, error) {
-	limit, _ := strconv.Atoi(os.Getenv("SLUICE_MAX_MESSAGE_BYTES"))
 	return &sender{
 		target:    &sdk.Target{Name: p.TargetName, Topic: p.topic(), Exchange: p.Exchange, Create: true},
-		batchSize: p.BatchSize, room: cmp.Or(limit, 16<<20) - headroom,
+		batchSize: p.BatchSize, room: sdk.HostLimits().MessageBytes - headroom,
 	}, nil
 }
 

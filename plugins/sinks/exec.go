@@ -50,7 +50,7 @@ func newExec(_ context.Context, p execParameters) (*execSink, error) {
 		}
 		environment = append(environment, name+"="+string(value))
 	}
-	return &execSink{p, environment, messageLimit()}, nil
+	return &execSink{p, environment, sdk.HostLimits().MessageBytes}, nil
 }
 
 func (s *execSink) Write(ctx context.Context, m *sdk.Message) error {

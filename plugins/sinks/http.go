@@ -41,7 +41,7 @@ func newHTTP(_ context.Context, p httpParameters) (*httpSink, error) {
 	if p.OutageStatuses == nil {
 		p.OutageStatuses = []int{401, 403, 429, 502, 503}
 	}
-	s := &httpSink{httpParameters: p, headers: map[string]sdk.Template{}, slots: make(chan struct{}, max(p.Overlap, 1)), limit: messageLimit()}
+	s := &httpSink{httpParameters: p, headers: map[string]sdk.Template{}, slots: make(chan struct{}, max(p.Overlap, 1)), limit: sdk.HostLimits().MessageBytes}
 	// None of these errors quotes a value: any of them may hold a secret.
 	fixed, _, templated := strings.Cut(string(p.URL), "${")
 	base, err := url.Parse(fixed)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math"
 	"mime"
-	"os"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -21,13 +19,6 @@ type output struct {
 	body  []byte
 	limit int
 	err   error
-}
-
-func messageLimit() int {
-	if n, err := strconv.Atoi(os.Getenv("SLUICE_MAX_MESSAGE_BYTES")); err == nil && n > 0 {
-		return n
-	}
-	return 16 << 20
 }
 
 func (o *output) Write(p []byte) (int, error) {

@@ -10,8 +10,13 @@ const (
 	CookieValue     = "sluice"
 )
 
-// HostSocketEnv names the variable that tells a plugin where the host's services are.
-const HostSocketEnv = "SLUICE_HOST_SOCKET"
+// The variables that tell a plugin where the host's services are, and what its limits are.
+const (
+	HostSocketEnv        = "SLUICE_HOST_SOCKET"
+	MessageBytesEnv      = "SLUICE_MAX_MESSAGE_BYTES"
+	DecompressedBytesEnv = "SLUICE_MAX_DECOMPRESSED_BYTES"
+	DepthEnv             = "SLUICE_MAX_DEPTH"
+)
 
 // Name is the type as users write it, such as "JSON".
 func (x Type) Name() string { return strings.TrimPrefix(x.String(), "TYPE_") }
