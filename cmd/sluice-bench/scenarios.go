@@ -66,7 +66,9 @@ func scenarios() []scenario {
 		{name: "topics-100k", quick: true, load: messages(100_000), contenders: []contender{onTopics(100_000), onTopics(1000)}},
 		{name: "topics-1m", load: messages(1_000_000), contenders: []contender{onTopics(1_000_000), onTopics(1000)}},
 		{name: "external-nats", load: messages(100_000), contenders: []contender{ours(toExternalNATS), peer}},
-		{name: "bodies-16k", load: load{count: 10_000, size: 16 << 10, topics: 1000}, contenders: []contender{standard, bareLoop, peer}},
+		{name: "bodies-16k", load: load{count: 10_000, size: 16 << 10, topics: 1000}, contenders: []contender{
+			standard, {name: "Sluice, SERVER topics", run: toTopics(service{framework: inMemory})}, bareLoop, peer,
+		}},
 		{name: "backlog-1m", load: backlog, contenders: []contender{
 			standard, {name: "Sluice, stalled sink", run: toSink(andTopics(openHTTP(10 * time.Second)))},
 		}},

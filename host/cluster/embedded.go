@@ -47,7 +47,7 @@ func (n *Node) embed(ctx context.Context) error {
 	if err := n.server.start(options, n.log.Named("nats")); err != nil {
 		return fmt.Errorf("start the topic server: %w", err)
 	}
-	if !n.Private() {
+	if n.config.Listen != "" {
 		if err := n.admitReaders(); err != nil {
 			return fmt.Errorf("open the topic server to readers: %w", err)
 		}
@@ -178,7 +178,7 @@ func (n *Node) admitReaders() error {
 
 // ListenAddress is where NATS clients reach the embedded server, or "".
 func (n *Node) ListenAddress() string {
-	if n.server == nil || n.Private() {
+	if n.server == nil || n.config.Listen == "" {
 		return ""
 	}
 	return n.server.nats.Addr().String()

@@ -30,6 +30,8 @@ type Config struct {
 	URL, Username, Password, Token, CredentialsFile string
 	TLS                                             *tls.Config
 	Replicas                                        int
+	// Republish has an external server send every update to its own clients too.
+	Republish bool
 
 	// Listen opens the embedded server to clients that give ListenPassword. They can read topics and nothing else.
 	Listen, ListenPassword string
@@ -140,8 +142,8 @@ func (n *Node) ID() string { return n.self.ID }
 // OwnsStore reports whether the server is embedded, so that no other host can write to it.
 func (n *Node) OwnsStore() bool { return n.config.URL == "" }
 
-// Private reports whether nobody but this host can even read from the server.
-func (n *Node) Private() bool { return n.OwnsStore() && n.config.Listen == "" }
+// Republishes reports whether NATS clients get every update of a topic from the server.
+func (n *Node) Republishes() bool { return n.config.Republish || n.config.Listen != "" }
 
 // JetStream is the connection.
 func (n *Node) JetStream() jetstream.JetStream { return n.js }

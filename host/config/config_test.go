@@ -142,8 +142,8 @@ host:
 func TestNATSKeysMustApply(t *testing.T) {
 	_, faults := loadText("c.yaml", "host: {nats: {url: 'nats://localhost', listen: ':4222', maxStoreBytes: 1}}")
 	wantFaults(t, faults, "host.nats.listen: ", "host.nats.maxStoreBytes: ")
-	_, faults = loadText("c.yaml", "host: {nats: {token: abcd, replicas: 3}}")
-	wantFaults(t, faults, "host.nats.token: ", "host.nats.replicas: ")
+	_, faults = loadText("c.yaml", "host: {nats: {token: abcd, replicas: 3, republish: true}}")
+	wantFaults(t, faults, "host.nats.token: ", "host.nats.replicas: ", "host.nats.republish: ")
 }
 
 func TestEveryFaultAtOnce(t *testing.T) {

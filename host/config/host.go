@@ -104,6 +104,7 @@ type natsKeys struct {
 	CredentialsFile string         `json:"credentialsFile" jsonschema:"format=file"`
 	TLS             *clientTLSKeys `json:"tls"`
 	Replicas        int            `json:"replicas" jsonschema:"minimum=1,maximum=5"`
+	Republish       bool           `json:"republish"`
 	Listen          string         `json:"listen" jsonschema:"format=public"`
 	MaxStoreBytes   int64          `json:"maxStoreBytes" jsonschema:"minimum=1"`
 }
@@ -167,6 +168,7 @@ func (r *reader) nats(n *node, keys natsKeys) cluster.Config {
 		Token:           keys.Token,
 		CredentialsFile: keys.CredentialsFile,
 		Replicas:        keys.Replicas,
+		Republish:       keys.Republish,
 		Listen:          keys.Listen,
 		MaxStoreBytes:   keys.MaxStoreBytes,
 	}
@@ -199,6 +201,7 @@ func (r *reader) nats(n *node, keys natsKeys) cluster.Config {
 	external("credentialsFile", keys.CredentialsFile != "")
 	external("tls", keys.TLS != nil)
 	external("replicas", keys.Replicas > 1)
+	external("republish", keys.Republish)
 	return c
 }
 

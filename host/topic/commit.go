@@ -2,18 +2,11 @@ package topic
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice-gateway/sluice/host/cluster"
 )
@@ -21,8 +14,6 @@ import (
 const (
 	maxBatchBytes = 32 << 20
 	commitTimeout = 2 * cluster.RequestTimeout
-	// markerLife is how long a subscriber can be away and still be told of a removal.
-	markerLife = time.Hour
 )
 
 // request is a run of records that is committed together.
@@ -136,127 +127,22 @@ func (st *stream) settle(batch []*request) {
 }
 
 func (st *stream) commit(ctx context.Context, batch []*request) error {
-	count := 0
-	for _, r := range batch {
-		count += len(r.records)
-	}
+	count := countOf(batch)
 	last, err := st.send(ctx, batch, count)
-	if err != nil || !st.store.node.OwnsStore() {
+	if err != nil || st.store.feed != nil {
 		return err
 	}
 	sequence := last - uint64(count)
 	for _, r := range batch {
-		for i := range r.records {
-			sequence++
-			r.records[i].sequence = sequence
-		}
-		st.hear(r.records)
+		sequence += uint64(len(r.records))
+		st.hear(numbered(r.records, sequence))
 	}
 	return nil
 }
 
-// ordinals are the positions in a batch, as header values.
-var ordinals = func() (all [cluster.LargestBatch]string) {
-	for i := range all {
-		all[i] = strconv.Itoa(i + 1)
-	}
-	return all
-}()
-
-// plainCount is how many syncs the embedded server spends on staging an atomic batch through files of its own.
-const plainCount = 8
-
-// worthABatch tells whether messages go as an atomic batch rather than one by one. Conditional ones always do, so that
-// a conflict stores nothing.
-func (st *stream) worthABatch(batch []*request, count int) bool {
-	conditional := func(r *request) bool { return r.fence != nil || r.records[0].origin.removes() }
-	staged := st.store.node.OwnsStore() && strings.HasPrefix(st.kind, "file")
-	return count > 1 && (count > plainCount || !staged || slices.ContainsFunc(batch, conditional))
-}
-
-// send writes a batch and gives its last sequence. In an atomic one only the last message asks for an answer, and one
-// nats.Msg carries them all: that is why this does not use the library's batch publisher.
-func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64, error) {
-	conn, now := st.store.conn, time.Now().UnixMilli()
-	m := &nats.Msg{Header: nats.Header{}}
-	position, atomically := []string{""}, st.worthABatch(batch, count)
-	publish := func(m *nats.Msg) error {
-		_, err := acknowledged(conn.RequestMsgWithContext(ctx, m))
-		return err
-	}
-	if atomically {
-		publish = conn.PublishMsg
-		m.Header["Nats-Batch-Id"], m.Header["Nats-Batch-Sequence"] = []string{rand.Text()[:10]}, position
-	}
-	var current *origin
-	sent := 0
+func countOf(batch []*request) (n int) {
 	for _, r := range batch {
-		for i := range r.records {
-			rec := &r.records[i]
-			if rec.origin != current {
-				current = rec.origin
-				describe(m.Header, current, now)
-			}
-			rec.millis, position[0] = now, ordinals[sent]
-			m.Subject, m.Data = st.subject(rec.path), rec.value
-			conditional := true
-			switch {
-			case i == 0 && r.fence != nil:
-				m.Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, r.fence.subject)
-				m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(r.fence.sequence, 10))
-			case rec.replaces != 0:
-				m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(rec.replaces, 10))
-			default:
-				conditional = false
-			}
-			if sent++; sent == count {
-				break
-			}
-			if err := publish(m); err != nil {
-				return 0, err
-			}
-			if conditional {
-				m.Header.Del(jetstream.ExpectedLastSubjSeqSubjHeader)
-				m.Header.Del(jetstream.ExpectedLastSubjSeqHeader)
-			}
-		}
+		n += len(r.records)
 	}
-	if atomically {
-		m.Header.Set("Nats-Batch-Commit", "1")
-	}
-	return acknowledged(conn.RequestMsgWithContext(ctx, m))
-}
-
-// describe sets the headers that follow from an origin.
-func describe(h nats.Header, o *origin, millis int64) {
-	h.Set(header, strconv.FormatInt(millis, 10)+" "+o.text)
-	h.Del(jetstream.MsgTTLHeader)
-	h.Del(jetstream.MsgRollup)
-	switch {
-	case o.removes():
-		h.Set(jetstream.MsgTTLHeader, markerLife.String())
-		if o.TimeSeries {
-			h.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
-		}
-	case o.DontRetain:
-		// It passes through a stream only to get a sequence and be fenced, and leaves as soon as JetStream allows.
-		h.Set(jetstream.MsgTTLHeader, "1s")
-	}
-}
-
-func acknowledged(reply *nats.Msg, err error) (uint64, error) {
-	if err != nil {
-		return 0, err
-	}
-	var ack struct {
-		Error    *jetstream.APIError `json:"error"`
-		Sequence uint64              `json:"seq"`
-	}
-	if err := json.Unmarshal(reply.Data, &ack); err != nil {
-		return 0, fmt.Errorf("read the server's answer: %w", err)
-	}
-	if ack.Error != nil {
-		return 0, ack.Error
-	}
-	return ack.Sequence, nil
+	return n
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice-gateway/sluice/host/cluster"
@@ -44,7 +45,10 @@ func (f *fence) raise(ctx context.Context) error {
 			f.sequence = sequence
 			return nil
 		}
-		_, err = f.stream.store.js.Publish(ctx, f.subject, strconv.AppendUint(nil, f.lease.Term(), 10), jetstream.WithExpectLastSequencePerSubject(sequence))
+		claim := nats.NewMsg(f.subject)
+		claim.Data = strconv.AppendUint(nil, f.lease.Term(), 10)
+		claim.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(sequence, 10))
+		_, err = f.stream.finish(ctx, claim, []*request{{records: make([]record, 1)}})
 		if err != nil && !cluster.IsConflict(err) {
 			return fmt.Errorf("write the fence %s: %w", f.subject, cluster.Explain(err))
 		}

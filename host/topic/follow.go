@@ -4,65 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/sluice-gateway/sluice/host/cluster"
 )
 
-const (
-	// feedBacklog is how many republished messages may wait for the index. More are dropped, and found missing.
-	feedBacklog = 1 << 17
-	// feedPatience is how long a stored message may take to be heard before it counts as lost.
-	feedPatience = time.Second
-)
+// feedPatience is how long the index may stand still, short of its stream, before the rest counts as lost.
+const feedPatience = time.Second
 
-// follow hears what every host stores, through one NATS subscription. A consumer would not do: a last-value stream
-// drops a value as it stores the next, whether or not it was delivered.
-func (s *Store) follow() error {
-	feed, prefix := make(chan *nats.Msg, feedBacklog), s.node.Subject("live.")
-	subscription, err := s.conn.ChanSubscribe(prefix+">", feed)
-	if err != nil {
-		return err
+// numbered gives the records of a write their sequences.
+func numbered(records []record, last uint64) []record {
+	for i := range records {
+		records[i].sequence = last - uint64(len(records)-1-i)
 	}
-	s.workers.Go(func() {
-		defer func() { _ = subscription.Unsubscribe() }()
-		var st *stream
-		var run []record
-		flush := func() {
-			if len(run) > 0 {
-				st.hear(run)
-				clear(run)
-				run = run[:0]
-			}
-		}
-		for d := (decoder{}); ; {
-			var m *nats.Msg
-			select {
-			case <-s.life.Done():
-				return
-			case m = <-feed:
-			}
-			name := m.Header.Get(jetstream.StreamHeader)
-			if sequence, err := strconv.ParseUint(m.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil {
-				if len(run) == 0 || name != st.name || sequence != run[len(run)-1].sequence+1 {
-					flush()
-					st = s.streamNamed(name)
-				}
-				r := d.decode(strings.TrimPrefix(m.Subject, prefix), m.Header.Get(header), sequence, len(m.Data))
-				r.value = m.Data
-				run = append(run, r)
-			}
-			if len(feed) == 0 || len(run) == s.node.MaxBatch() {
-				flush()
-			}
-		}
-	})
-	return s.conn.FlushTimeout(cluster.RequestTimeout)
+	return records
 }
 
 // hear takes a run of consecutive messages. Every message of a stream is heard, so a jump in sequence is a loss.

@@ -90,17 +90,24 @@ type decoder map[string]*origin
 func (d decoder) decode(subject, head string, sequence uint64, size int) record {
 	r := record{stamp: stamp{sequence: sequence, size: size}}
 	tokens, isTopic := strings.CutPrefix(subject, "topic.")
-	millis, text, _ := strings.Cut(head, " ")
-	var badPath, badTime error
-	r.path, badPath = pathOf(tokens)
-	r.millis, badTime = strconv.ParseInt(millis, 10, 64)
-	if !isTopic || badPath != nil || badTime != nil {
-		return r
-	}
-	if r.origin = d[text]; r.origin == nil {
-		if o, err := parseOrigin(text); err == nil {
-			d[text], r.origin = o, o
-		}
+	var err error
+	if r.path, err = pathOf(tokens); isTopic && err == nil {
+		r.millis, r.origin = d.header(head)
 	}
 	return r
+}
+
+// header gives no origin for a header that is not ours.
+func (d decoder) header(head string) (millis int64, _ *origin) {
+	digits, text, _ := strings.Cut(head, " ")
+	millis, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return 0, nil
+	}
+	if d[text] == nil {
+		if o, err := parseOrigin(text); err == nil {
+			d[text] = o
+		}
+	}
+	return millis, d[text]
 }

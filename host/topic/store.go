@@ -2,8 +2,8 @@
 //
 // The values live in streams, one per storage and retained count. Each host keeps an index of what the streams hold,
 // without the values, by hearing every stored message in order: from its own committers if it owns the store, and
-// else from the server, which republishes them. Reading picks sequences from the index and fetches them. A
-// subscription is the messages retained up to some sequence, and then all that are heard after it.
+// else from the feed that all hosts share. Reading picks sequences from the index and fetches them. A subscription is
+// the messages retained up to some sequence, and then all that are heard after it.
 package topic
 
 import (
@@ -38,6 +38,7 @@ type Store struct {
 	node   *cluster.Node
 	js     jetstream.JetStream
 	conn   *nats.Conn
+	feed   *feed // nil if this host owns the store
 	limits Limits
 	log    hclog.Logger
 
@@ -83,7 +84,7 @@ func Open(ctx context.Context, node *cluster.Node, l Limits, log hclog.Logger) (
 
 func (s *Store) start(ctx context.Context) error {
 	if !s.node.OwnsStore() {
-		if err := s.follow(); err != nil {
+		if err := s.openFeed(); err != nil {
 			return err
 		}
 	}

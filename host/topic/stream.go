@@ -80,7 +80,7 @@ func (st *stream) ensure(ctx context.Context) (jetstream.Stream, error) {
 		c.MaxMsgsPerSubject = limit
 	}
 	// Republishing costs the server dearly for each message, even if nobody listens.
-	if !node.Private() {
+	if node.Republishes() {
 		c.RePublish = &jetstream.RePublish{Source: st.prefix + ">", Destination: node.Subject("live.>")}
 	}
 	handle, err := node.EnsureStream(ctx, c)

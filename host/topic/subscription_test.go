@@ -81,8 +81,8 @@ func TestUnretainedValuesReachOnlyLiveSubscribers(t *testing.T) {
 	})
 }
 
-// feed puts updates into the index as a committer does, for tests that the server would only slow down.
-func feed(w *Writer, count int, value []byte) {
+// inject puts updates into the index as a committer does, for tests that the server would only slow down.
+func inject(w *Writer, count int, value []byte) {
 	records := make([]record, count)
 	for i := range records {
 		records[i] = record{
@@ -97,7 +97,7 @@ func TestBurstWaitsForSubscribersWhoShareIt(t *testing.T) {
 	h := start(t, cluster.Config{}, Limits{})
 	w, one, other := h.writer("s", Properties{}), h.subscribe("a", ""), h.subscribe("?a", "")
 	for range 100 {
-		feed(w, 1000, make([]byte, 256))
+		inject(w, 1000, make([]byte, 256))
 	}
 	for got := 0; got < 100_000; {
 		events := must(one.Next(t.Context()))
@@ -113,7 +113,7 @@ func TestSlowSubscriberIsDroppedAlone(t *testing.T) {
 	w, slow, quick, elsewhere := h.writer("s", Properties{}), h.subscribe("a", ""), h.subscribe("a", ""), h.subscribe("b", "")
 	value := make([]byte, maxBacklog/16)
 	for range 17 {
-		feed(w, 1, value)
+		inject(w, 1, value)
 		must(quick.Next(t.Context()))
 	}
 	if _, err := slow.Next(t.Context()); !errors.Is(err, ErrTooSlow) {
