@@ -2,6 +2,7 @@ package topic
 
 import (
 	"iter"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -19,6 +20,7 @@ func pack(batch []*request, limit int) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		packed, head := []byte{packVersion}, []byte(nil)
 		for _, r := range batch {
+			packed = slices.Grow(packed, min(r.bytes()+64*len(r.records), packBytes))
 			for i := range r.records {
 				rec := &r.records[i]
 				if head = head[:0]; rec.origin != nil {

@@ -2,9 +2,9 @@ package topic
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +50,8 @@ func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64
 	}
 	if atomically {
 		publish = conn.PublishMsg
-		m.Header["Nats-Batch-Id"], m.Header["Nats-Batch-Sequence"] = []string{rand.Text()[:10]}, position
+		// The id is in lower case, because the server stops at each N as it searches the headers.
+		m.Header["Nats-Batch-Id"], m.Header["Nats-Batch-Sequence"] = []string{strconv.FormatUint(rand.Uint64()>>16, 36)}, position
 	}
 	var current *origin
 	sent := 0
