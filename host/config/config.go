@@ -8,6 +8,7 @@ package config
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -157,4 +158,9 @@ func parseAdded[T any](c *Config, document []byte, read func(*reader, *node) *T)
 		added = read(r, root)
 	}
 	return added, r.faults()
+}
+
+// HasShared tells whether the file has a shared configuration of that name.
+func (c *Config) HasShared(name string) bool {
+	return slices.ContainsFunc(c.Shared, func(shared *Shared) bool { return shared.Name == name })
 }

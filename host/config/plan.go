@@ -46,6 +46,12 @@ func (s *Service) CheckLoop(source *pb.Source, sink Component, schema string) Fa
 	}}
 }
 
+// SendsThrough gives the shared configuration that a sink names, if any.
+func (c Component) SendsThrough(schema string) string {
+	to, _ := c.brokerTarget(schema)
+	return to.SharedConfig
+}
+
 func (c Component) brokerTarget(schema string) (to brokerTarget, sends bool) {
 	wanted, err := compile(schema)
 	if err != nil || c.parameters == nil || formatOf(cmp.Or(wanted.Properties["sharedConfigName"], anything)) != formatShared {

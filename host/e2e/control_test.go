@@ -242,3 +242,27 @@ func TestASecondHostOnOneDataDirectoryIsRefused(t *testing.T) {
 	equal(t, "the first host's address", []string{strings.TrimSpace(string(must(os.ReadFile(g.path("data", "url")))))}, g.url)
 	g.awaitPaused("s")
 }
+
+func TestASharedConfigurationStaysWhileASinkNamesIt(t *testing.T) {
+	t.Parallel()
+	rabbit := brokertest.NewRabbit(t)
+	sender := func(name, shared string) obj {
+		sink := component("$AMQP", obj{"targetName": rabbit.Queue("classic"), "sharedConfigName": shared})
+		return serviceOf(t, name, "QUEUE_LISTENER", obj{"sourceName": rabbit.Queue("classic")}, obj{"sinks": sink})
+	}
+	config := servicesOf(sender("file", "broker"))
+	shared := onShared(obj{"connectionUrl": brokertest.URL(t)})["sharedConfigs"].([]obj)
+	config["sharedConfigs"] = shared
+	g := start(t, config)
+
+	delete(config, "sharedConfigs")
+	g.configure(config)
+	g.awaitLog("there is no shared configuration", 1)
+
+	shared[0]["sharedConfigName"] = "added"
+	ask[obj](g, "PUT", "/shared-configs/added", shared[0])
+	ask[obj](g, "PUT", "/services/api", sender("api", "added"))
+	code, text := g.try(nil, "shared-config", "rm", "added")
+	equal(t, text, []int{code}, 1)
+	contains(t, text, `"api" uses`)
+}

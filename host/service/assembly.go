@@ -25,6 +25,7 @@ type Assembly struct {
 	steerer    *plugin.Instance
 	operations []string
 	sinks      []*plugin.Instance
+	sendsVia   []string // the shared configurations that the sinks name
 	archive    *plugin.Instance
 	tracker    *archive.Tracker
 	instances  []*plugin.Instance // all of the above
@@ -76,7 +77,7 @@ func (as Assembler) Assemble(ctx context.Context, c *config.Service) (*Assembly,
 	}
 	for _, sink := range sinks {
 		instance, described := a.use(ctx, pb.Kind_KIND_SINK, sink)
-		a.sinks = append(a.sinks, instance)
+		a.sinks, a.sendsVia = append(a.sinks, instance), append(a.sendsVia, sink.SendsThrough(described.GetSchema()))
 		a.checkFit(output, sink, described)
 		a.faults = append(a.faults, c.CheckLoop(a.Plan.Source, sink, described.GetSchema())...)
 	}

@@ -193,13 +193,13 @@ func (s *Set) RemoveShared(ctx context.Context, name string) error {
 			return err
 		}
 		for _, service := range s.order {
-			if service.config.SharedConfig == name {
+			if service.config.SharedConfig == name || service.sendsVia(name) {
 				return errorf(ErrConflict, "the service %q uses the shared configuration %q; remove or change it first", service.config.Name, name)
 			}
 		}
-		if stored, err := s.node.State().Get(ctx, string(addedShared)+name); err != nil {
-			return unavailable(err)
-		} else if stored == nil {
+		if exists, err := s.HasShared(ctx, name); err != nil {
+			return err
+		} else if !exists {
 			return errorf(ErrNotFound, "there is no shared configuration %q", name)
 		}
 		return addedShared.remove(ctx, s.node.State(), name)
@@ -207,7 +207,7 @@ func (s *Set) RemoveShared(ctx context.Context, name string) error {
 }
 
 func (s *Set) mayEditShared(name string) error {
-	if slices.ContainsFunc(s.file().Shared, func(shared *config.Shared) bool { return shared.Name == name }) {
+	if s.file().HasShared(name) {
 		return errorf(ErrConflict, "the shared configuration %q belongs to the configuration file; change it there", name)
 	}
 	return s.dynamic()

@@ -28,13 +28,23 @@ func (s *Set) Apply(ctx context.Context, c *config.Config) error {
 	s.secrets.Add(c.Secrets...)
 	changed := slices.DeleteFunc(slices.Clone(c.Services), func(wanted *config.Service) bool {
 		running := s.services[wanted.Name]
-		return running != nil && running.is(wanted)
+		return running != nil && running.is(wanted) && !s.losesShared(running, c)
 	})
 	prepared, err := s.assembler(c).AssembleAll(ctx, changed)
 	if err != nil {
 		return err
 	}
 	return s.reconcile(ctx, c, prepared)
+}
+
+// losesShared tells whether c lacks a shared configuration that one of a service's sinks names.
+func (s *Set) losesShared(service *service, c *config.Config) bool {
+	for name := range s.shared {
+		if service.sendsVia(name) && !c.HasShared(name) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Set) assembler(c *config.Config) Assembler {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -77,6 +78,11 @@ func (s *Set) newService(c *config.Config, w wanted, shared *connection, predece
 
 func (s *service) is(c *config.Service) bool {
 	return s.config.Fingerprint == c.Fingerprint && s.config.FromAPI == c.FromAPI
+}
+
+// sendsVia tells whether one of the service's sinks is known to name a shared configuration.
+func (s *service) sendsVia(shared string) bool {
+	return locked(s, func() bool { return s.assembly != nil && slices.Contains(s.assembly.sendsVia, shared) })
 }
 
 // live is the service's goroutine.
