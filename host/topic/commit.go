@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -127,22 +128,42 @@ func (st *stream) settle(batch []*request) {
 }
 
 func (st *stream) commit(ctx context.Context, batch []*request) error {
-	count := countOf(batch)
-	last, err := st.send(ctx, batch, count)
+	st.stamp(batch)
+	last, err := st.send(ctx, batch)
 	if err != nil || st.store.feed != nil {
 		return err
 	}
-	sequence := last - uint64(count)
+	sequence := last - uint64(written(batch...))
 	for _, r := range batch {
-		sequence += uint64(len(r.records))
+		sequence += uint64(written(r))
 		st.hear(numbered(r.records, sequence))
 	}
 	return nil
 }
 
-func countOf(batch []*request) (n int) {
+// stamp gives records all of their stamps but the sequence, which the server chooses.
+func (st *stream) stamp(batch []*request) {
+	now := time.Now().UnixMilli()
+	st.store.mu.Lock()
+	defer st.store.mu.Unlock()
 	for _, r := range batch {
-		n += len(r.records)
+		for i := range r.records {
+			if r.records[i].superseded {
+				st.unwritten++
+			}
+			r.records[i].millis, r.records[i].unwritten = now, st.unwritten
+		}
+	}
+}
+
+// written counts the records that go into the stream.
+func written(batch ...*request) (n int) {
+	for _, r := range batch {
+		for i := range r.records {
+			if !r.records[i].superseded {
+				n++
+			}
+		}
 	}
 	return n
 }

@@ -37,7 +37,7 @@ type Event struct {
 	// ValuesOnly forbids sending the value as a delta.
 	ValuesOnly bool
 
-	epoch   string // of the stream that Sequence counts in
+	mark    mark // how far a reader of the event has got in its stream
 	encode  sync.Once
 	encoded []byte
 }

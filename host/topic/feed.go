@@ -74,7 +74,7 @@ func (s *Store) openFeed() error {
 
 // request sends m, which completes a write of the records in batch, and gives the server's answer.
 func (f *feed) request(ctx context.Context, st *stream, m *nats.Msg, batch []*request) (*nats.Msg, error) {
-	name, answer := st.kind+"."+strconv.Itoa(countOf(batch))+"."+rand.Text(), make(chan *nats.Msg, 1)
+	name, answer := st.kind+"."+strconv.Itoa(written(batch...))+"."+rand.Text(), make(chan *nats.Msg, 1)
 	f.mu.Lock()
 	f.waiting[name] = answer
 	f.mu.Unlock()

@@ -25,12 +25,13 @@ func TestRecordsUnpackAsTheyWerePacked(t *testing.T) {
 		if r.origin == nil {
 			return "a fence"
 		}
-		return fmt.Sprint(r.millis, r.size, r.path, r.value, *r.origin)
+		return fmt.Sprint(r.stamp, r.path, r.value, *r.origin)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		records := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) record {
 			value := rapid.SliceOf(rapid.Byte()).Draw(t, "value")
-			return record{stamp: stamp{millis: rapid.Int64().Draw(t, "time"), size: len(value)}, path: rapid.String().Draw(t, "path"), origin: origins.Draw(t, "origin"), value: value}
+			at := stamp{millis: rapid.Int64().Draw(t, "time"), unwritten: rapid.Uint64().Draw(t, "unwritten"), size: len(value)}
+			return record{stamp: at, path: rapid.String().Draw(t, "path"), origin: origins.Draw(t, "origin"), value: value}
 		}), 1, 20).Draw(t, "records")
 		var got []record
 		for piece := range pack([]*request{{records: records[:1]}, {records: records[1:]}}, rapid.IntRange(1, 300).Draw(t, "limit")) {

@@ -12,10 +12,11 @@ import (
 // feedPatience is how long the index may stand still, short of its stream, before the rest counts as lost.
 const feedPatience = time.Second
 
-// numbered gives the records of a write their sequences.
-func numbered(records []record, last uint64) []record {
-	for i := range records {
-		records[i].sequence = last - uint64(len(records)-1-i)
+// numbered gives the records of a write their sequences, given the last.
+func numbered(records []record, sequence uint64) []record {
+	for i := len(records) - 1; i >= 0; i-- {
+		records[i].sequence = sequence
+		sequence = records[i].follows()
 	}
 	return records
 }
@@ -24,8 +25,8 @@ func numbered(records []record, last uint64) []record {
 func (st *stream) hear(run []record) {
 	st.hearing.Lock()
 	defer st.hearing.Unlock()
-	if first := run[0].sequence; st.epoch == "" || first > st.last+1 || first == 1 && st.last > 0 {
-		if err := st.catchUp(st.store.life, first-1); err != nil {
+	if before := run[0].follows(); st.epoch == "" || before > st.last || before == 0 && st.last > 0 {
+		if err := st.catchUp(st.store.life, before); err != nil {
 			// The run is dropped, so the next message or the next check finds the same gap.
 			st.store.log.Debug("could not catch up with a topic stream", "stream", st.name, "error", err)
 			return

@@ -17,7 +17,9 @@ type entry struct {
 	events []stamp
 	// pending counts the updates that were admitted and are not yet answered.
 	pending int32
-	stored  bool
+	// at is where its latest admitted update stands among those admitted with it.
+	at     uint16
+	stored bool
 }
 
 func (e *entry) exists() bool { return e.origin != nil && !e.origin.removes() }
@@ -89,6 +91,7 @@ func (s *Store) note(st *stream, r *record) (before *origin, news bool) {
 	if r.origin == nil {
 		return nil, false
 	}
+	st.unwritten = max(st.unwritten, r.unwritten)
 	e := s.topics[r.path]
 	if e == nil {
 		e = s.add(r.path)
@@ -117,8 +120,8 @@ func (s *Store) note(st *stream, r *record) (before *origin, news bool) {
 
 func (r *record) event(epoch string) *Event {
 	e := &Event{
-		Path: r.path, Type: r.origin.valueType, Value: r.value, Sequence: r.sequence,
-		Timestamp: time.UnixMilli(r.millis).UTC(), ValuesOnly: r.origin.ValuesOnly, epoch: epoch,
+		Path: r.path, Type: r.origin.valueType, Value: r.value, Sequence: r.sequence + r.unwritten,
+		Timestamp: time.UnixMilli(r.millis).UTC(), ValuesOnly: r.origin.ValuesOnly, mark: mark{epoch, r.sequence},
 	}
 	if r.origin.removes() {
 		e.Kind = Removed
@@ -133,7 +136,7 @@ func (st *stream) apply(records []record) {
 	defer s.mu.Unlock()
 	for i := range records {
 		r := &records[i]
-		if r.sequence <= st.last {
+		if r.follows() < st.last {
 			continue
 		}
 		st.last = r.sequence

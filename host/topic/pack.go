@@ -3,7 +3,6 @@ package topic
 import (
 	"iter"
 	"slices"
-	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -23,9 +22,7 @@ func pack(batch []*request, limit int) iter.Seq[[]byte] {
 			packed = slices.Grow(packed, min(r.bytes()+64*len(r.records), packBytes))
 			for i := range r.records {
 				rec := &r.records[i]
-				if head = head[:0]; rec.origin != nil {
-					head = append(append(strconv.AppendInt(head, rec.millis, 10), ' '), rec.origin.text...)
-				}
+				head = rec.appendHeader(head[:0])
 				if len(packed) > 1 && len(packed)+len(rec.value) > min(limit, packBytes) {
 					if !yield(packed) {
 						return
@@ -54,7 +51,7 @@ func (d decoder) unpack(records []record, packed []byte) []record {
 			rest = rest[n:]
 		}
 		r := record{stamp: stamp{size: len(fields[2])}, path: string(fields[1]), value: fields[2]}
-		r.millis, r.origin = d.header(string(fields[0]))
+		d.readHeader(&r, string(fields[0]))
 		records = append(records, r)
 	}
 	return records

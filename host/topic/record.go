@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,8 +11,8 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// header is the one header that Sluice stores with a value: "MILLISECONDS TYPE PROPERTIES". The server searches the
-// headers of each message some thirty times, so they are kept short.
+// header is the one header that Sluice stores with a value: "MILLISECONDS[+UNWRITTEN] TYPE PROPERTIES". The server
+// searches the headers of each message some thirty times, so they are kept short.
 const header = "Sluice"
 
 // removedType stands for the type in the marker of a removed topic.
@@ -67,8 +68,10 @@ func (o *origin) removes() bool { return o.valueType == pb.Type_TYPE_UNSPECIFIED
 // stamp is what a host remembers of a stored message.
 type stamp struct {
 	sequence uint64
-	millis   int64
-	size     int
+	// unwritten counts the stream's superseded records so far. With sequence, it makes the number that readers see.
+	unwritten uint64
+	millis    int64
+	size      int
 }
 
 // record is one message of a stream. One without an origin, such as a fence, only takes up a sequence.
@@ -81,6 +84,28 @@ type record struct {
 	claim *entry
 	// replaces, if not zero, is the sequence that its topic must still be at.
 	replaces uint64
+	// superseded says that a later record of the same commit replaces this one. No reader could ever find it in the
+	// stream, so it goes to the subscribers alone, and has the sequence of the message before it.
+	superseded bool
+}
+
+// follows gives the sequence of the message before the record.
+func (r *record) follows() uint64 {
+	if r.superseded {
+		return r.sequence
+	}
+	return r.sequence - 1
+}
+
+// appendHeader appends the value of the record's header, which is empty if it has no origin.
+func (r *record) appendHeader(out []byte) []byte {
+	if r.origin == nil {
+		return out
+	}
+	if out = strconv.AppendInt(out, r.millis, 10); r.unwritten > 0 {
+		out = strconv.AppendUint(append(out, '+'), r.unwritten, 10)
+	}
+	return append(append(out, ' '), r.origin.text...)
 }
 
 // decoder reads stored messages, and parses each origin once.
@@ -92,22 +117,24 @@ func (d decoder) decode(subject, head string, sequence uint64, size int) record 
 	tokens, isTopic := strings.CutPrefix(subject, "topic.")
 	var err error
 	if r.path, err = pathOf(tokens); isTopic && err == nil {
-		r.millis, r.origin = d.header(head)
+		d.readHeader(&r, head)
 	}
 	return r
 }
 
-// header gives no origin for a header that is not ours.
-func (d decoder) header(head string) (millis int64, _ *origin) {
-	digits, text, _ := strings.Cut(head, " ")
-	millis, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil {
-		return 0, nil
+// readHeader leaves a record without an origin if the header is not ours.
+func (d decoder) readHeader(r *record, head string) {
+	numbers, text, _ := strings.Cut(head, " ")
+	millis, unwritten, _ := strings.Cut(numbers, "+")
+	var badTime, badCount error
+	r.millis, badTime = strconv.ParseInt(millis, 10, 64)
+	r.unwritten, badCount = strconv.ParseUint(cmp.Or(unwritten, "0"), 10, 64)
+	if badTime != nil || badCount != nil {
+		return
 	}
-	if d[text] == nil {
+	if r.origin = d[text]; r.origin == nil {
 		if o, err := parseOrigin(text); err == nil {
-			d[text] = o
+			d[text], r.origin = o, o
 		}
 	}
-	return millis, d[text]
 }

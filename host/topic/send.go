@@ -40,8 +40,8 @@ func (st *stream) worthABatch(batch []*request, count int) bool {
 
 // send writes a batch and gives its last sequence. In an atomic one only the last message asks for an answer, and one
 // nats.Msg carries them all: that is why this does not use the library's batch publisher.
-func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64, error) {
-	conn, now := st.store.conn, time.Now().UnixMilli()
+func (st *stream) send(ctx context.Context, batch []*request) (uint64, error) {
+	conn, count := st.store.conn, written(batch...)
 	m := &nats.Msg{Header: nats.Header{}}
 	position, atomically := []string{""}, st.worthABatch(batch, count)
 	publish := func(m *nats.Msg) error {
@@ -53,16 +53,19 @@ func (st *stream) send(ctx context.Context, batch []*request, count int) (uint64
 		// The id is in lower case, because the server stops at each N as it searches the headers.
 		m.Header["Nats-Batch-Id"], m.Header["Nats-Batch-Sequence"] = []string{strconv.FormatUint(rand.Uint64()>>16, 36)}, position
 	}
-	var current *origin
+	described := &record{}
 	sent := 0
 	for _, r := range batch {
 		for i := range r.records {
 			rec := &r.records[i]
-			if rec.origin != current {
-				current = rec.origin
-				describe(m.Header, current, now)
+			if rec.superseded {
+				continue
 			}
-			rec.millis, position[0] = now, ordinals[sent]
+			if rec.origin != described.origin || rec.unwritten != described.unwritten {
+				described = rec
+				describe(m.Header, rec)
+			}
+			position[0] = ordinals[sent]
 			m.Subject, m.Data = st.subject(rec.path), rec.value
 			conditional := true
 			switch {
@@ -100,12 +103,12 @@ func (st *stream) finish(ctx context.Context, m *nats.Msg, batch []*request) (ui
 	return acknowledged(st.store.conn.RequestMsgWithContext(ctx, m))
 }
 
-// describe sets the headers that follow from an origin.
-func describe(h nats.Header, o *origin, millis int64) {
-	h.Set(header, strconv.FormatInt(millis, 10)+" "+o.text)
+// describe sets the headers that follow from a record's stamp and origin.
+func describe(h nats.Header, r *record) {
+	h.Set(header, string(r.appendHeader(make([]byte, 0, 64))))
 	h.Del(jetstream.MsgTTLHeader)
 	h.Del(jetstream.MsgRollup)
-	switch {
+	switch o := r.origin; {
 	case o.removes():
 		h.Set(jetstream.MsgTTLHeader, markerLife.String())
 		if o.TimeSeries {

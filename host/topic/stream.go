@@ -28,6 +28,8 @@ type stream struct {
 	epoch   string    // tells this stream from an earlier one of its name, whose sequences mean nothing now
 	last    uint64    // the index knows all up to here
 	checked time.Time // when that was last known to be the end
+
+	unwritten uint64 // the highest of any record; guarded by store.mu
 }
 
 func streamKind(p Properties) string {

@@ -224,7 +224,7 @@ func (s *Subscription) signal() {
 func (s *Subscription) Cursor(e *Event) string {
 	switch e.Kind {
 	case Value, Removed:
-		s.position.set(e.epoch, e.Sequence)
+		s.position.set(e.mark.epoch, e.mark.sequence)
 	case Stale:
 		s.position.sawStale = true
 	case Live:

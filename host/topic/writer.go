@@ -32,13 +32,16 @@ type Writer struct {
 	stream  *stream
 	origins [pb.Type_TYPE_BINARY + 1]*origin
 	fence   *fence // nil unless another host could take over
+	// supersedes lets an update spare the writing of an earlier one. That takes topics which keep one value, no NATS
+	// client to be sent each update, and no other host to agree on the numbers with.
+	supersedes bool
 }
 
 // Writer starts a run of a service, whose topics are live from now on. With a lease, no earlier holder of it can write
 // once this returns.
 func (s *Store) Writer(ctx context.Context, service string, p Properties, lease *cluster.Lease) (*Writer, error) {
 	p = p.withDefaults()
-	w := &Writer{stream: s.stream(streamKind(p))}
+	w := &Writer{stream: s.stream(streamKind(p)), supersedes: !p.TimeSeries && s.node.OwnsStore() && !s.node.Republishes()}
 	for t := range w.origins {
 		w.origins[t] = newOrigin(service, pb.Type(t), p)
 	}
@@ -137,8 +140,11 @@ func (w *Writer) admit(records []record) (int, error) {
 			return i, fmt.Errorf("topic %.80q has the type %s and this value is %s: set topicType, use another path, or run `sluice topics PATH --remove`",
 				r.path, e.origin.valueType.Name(), r.origin.valueType.Name())
 		}
+		if w.supersedes && int(e.at) < i && records[e.at].claim == e {
+			records[e.at].superseded = true
+		}
 		e.pending++
-		r.claim = e
+		r.claim, e.at = e, uint16(i)
 	}
 	return len(records), nil
 }
