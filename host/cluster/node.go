@@ -188,7 +188,7 @@ func signal(c chan<- struct{}) {
 }
 
 // LargestBatch is the most messages in an atomic batch of the embedded server, where each costs several syncs.
-const LargestBatch = 3000
+const LargestBatch = 4000
 
 // MaxBatch is the most messages that an atomic batch may have. An external server is taken to have NATS's default.
 func (n *Node) MaxBatch() int {

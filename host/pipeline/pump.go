@@ -107,7 +107,7 @@ func (s *Source) outlet(ctx context.Context, converted *handover, settling pb.Se
 			if !open {
 				return nil
 			}
-			if err = safe.finish(ctx, converted.take()); err != nil {
+			if err = safe.finish(ctx, converted.take(s.starved)); err != nil {
 				return err
 			}
 			signal(converted.hungry)

@@ -56,7 +56,7 @@ func (s *Source) adjust(jobs []*Job) {
 	}
 }
 
-// starved tells whether keeping n safe messages unsettled would hold the broker up.
+// starved tells whether keeping n messages back would hold the broker up.
 func (s *Source) starved(n int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
