@@ -63,7 +63,9 @@ func scenarios() []scenario {
 		{name: "time-series", quick: true, load: messages(50_000), contenders: []contender{
 			ours(toTopics(service{framework: topicProperties(object{"timeSeries": true})})), bareLoop,
 		}},
+		{name: "topics-10", load: messages(100_000), contenders: []contender{onTopics(10), onTopics(1000)}},
 		{name: "topics-100k", quick: true, load: messages(100_000), contenders: []contender{onTopics(100_000), onTopics(1000)}},
+		{name: "distinct", load: load{count: 100_000, size: small, topics: 10_000}, contenders: []contender{standard, peer}},
 		{name: "topics-1m", load: messages(1_000_000), contenders: []contender{onTopics(1_000_000), onTopics(1000)}},
 		{name: "external-nats", load: messages(100_000), contenders: []contender{ours(toExternalNATS), peer}},
 		{name: "bodies-16k", load: load{count: 10_000, size: 16 << 10, topics: 1000}, contenders: []contender{

@@ -11,8 +11,8 @@ const (
 	handoverCount = 3 * batchCount
 	// gatherTime is how long arrivals may gather while the outlet is busy anyway, since a plugin call has one too.
 	gatherTime = 5 * time.Millisecond
-	// Once the outlet has taken busyCount jobs at a time, it waits up to lingerTime for its next commit to grow. A lighter
-	// flow never waits.
+	// Once the outlet has taken busyCount jobs at a time, it may wait up to lingerTime for its next commit to grow. A
+	// lighter flow never waits.
 	busyCount  = batchCount / 4
 	lingerTime = 10 * time.Millisecond
 )

@@ -98,6 +98,7 @@ func (s *Source) convertAll(ctx context.Context, jobs []*Job, next func([]*Job) 
 func (s *Source) outlet(ctx context.Context, converted *handover, settling pb.Settling) (err error) {
 	safe := &safeJobs{source: s, settling: settling}
 	defer safe.flushInto(&err)
+	enough := func(n int) bool { return !s.pipeline.Topics.PaysPerCommit() || s.starved(n) }
 	var lazy <-chan time.Time
 	for {
 		select {
@@ -107,7 +108,7 @@ func (s *Source) outlet(ctx context.Context, converted *handover, settling pb.Se
 			if !open {
 				return nil
 			}
-			if err = safe.finish(ctx, converted.take(s.starved)); err != nil {
+			if err = safe.finish(ctx, converted.take(enough)); err != nil {
 				return err
 			}
 			signal(converted.hungry)

@@ -30,12 +30,16 @@ var ordinals = func() (all [cluster.LargestBatch]string) {
 // plainCount is how many syncs the embedded server spends on staging an atomic batch through files of its own.
 const plainCount = 8
 
+// staged tells whether the stream is known to pay for that.
+func (st *stream) staged() bool {
+	return st.store.node.OwnsStore() && strings.HasPrefix(st.kind, "file")
+}
+
 // worthABatch tells whether messages go as an atomic batch rather than one by one. Conditional ones always do, so that
 // a conflict stores nothing.
 func (st *stream) worthABatch(batch []*request, count int) bool {
 	conditional := func(r *request) bool { return r.fence != nil || r.records[0].origin.removes() }
-	staged := st.store.node.OwnsStore() && strings.HasPrefix(st.kind, "file")
-	return count > 1 && (count > plainCount || !staged || slices.ContainsFunc(batch, conditional))
+	return count > 1 && (count > plainCount || !st.staged() || slices.ContainsFunc(batch, conditional))
 }
 
 // send writes a batch and gives its last sequence. In an atomic one only the last message asks for an answer, and one

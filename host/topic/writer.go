@@ -59,6 +59,10 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 	return w, nil
 }
 
+// PaysPerCommit tells whether each Publish has so high a fixed cost that it is worth waiting for more updates. A nil
+// Writer has none.
+func (w *Writer) PaysPerCommit() bool { return w != nil && w.stream.staged() }
+
 // recordPool spares the hot path a large allocation for each batch.
 var recordPool = sync.Pool{New: func() any { return new([cluster.LargestBatch]record) }}
 
