@@ -134,7 +134,13 @@ func TestNothingIsLostWhenTheHostEnds(t *testing.T) {
 			t.Parallel()
 			rabbit := brokertest.NewRabbit(t)
 			queue := rabbit.Queue("classic")
-			messages, want := keyed(3000)
+			// Each topic has a run of three updates, so most commits hold some that are never written.
+			messages, _ := keyed(3000)
+			want := map[string]string{}
+			for i, m := range messages {
+				key := strconv.Itoa(i / 3)
+				m.ApplicationProperties["key"], want[key] = key, m.Value.(string)
+			}
 			rabbit.Send(queue, messages...)
 			g := start(t, serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue, "diffusionTopicTemplate": "${key}"}, nil))
 			plugins := g.plugins()
@@ -156,8 +162,8 @@ func TestNothingIsLostWhenTheHostEnds(t *testing.T) {
 			for _, e := range g.pages("/topics?selector=%3F.*") {
 				sequences[e.Sequence] = true
 			}
-			if last := slices.Max(slices.Collect(maps.Keys(sequences))); last > uint64(len(want))+10 {
-				t.Errorf("%d messages took %d updates", len(want), last)
+			if last := slices.Max(slices.Collect(maps.Keys(sequences))); last > uint64(len(messages))+10 {
+				t.Errorf("%d messages took %d updates", len(messages), last)
 			}
 		})
 	}
