@@ -111,10 +111,10 @@ func (j *Job) output(s pb.Sections) []*pb.Message {
 // Fields gives the AMQP header and properties of the delivered message, even if its body cannot be read.
 func (j *Job) Fields() map[string]*pb.Value { return j.origin.Fields() }
 
-// MediaType is the content type of the message as it entered, without parameters.
-func (j *Job) MediaType() string {
-	mediaType, _, _ := strings.Cut(j.input.GetContentType(), ";")
-	return strings.TrimSpace(mediaType)
+// HasMediaType compares the content type of the message as it entered, without its parameters and in any letter case.
+func (j *Job) HasMediaType(mediaType string) bool {
+	own, _, _ := strings.Cut(j.input.GetContentType(), ";")
+	return strings.EqualFold(strings.TrimSpace(own), mediaType)
 }
 
 // Key is the same on every attempt at the job.

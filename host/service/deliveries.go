@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -42,7 +41,7 @@ func (h steering) Fetch(caller context.Context, request *pb.FetchRequest) (*pb.F
 		response := &pb.FetchResponse{Full: source.Full()}
 		for _, j := range jobs {
 			d := &pb.Delivery{Id: r.hold(&held{source: source, whole: j}), Failure: r.failureOf(j)}
-			if request.Bodies && (request.OnlyMediaType == "" || strings.EqualFold(j.MediaType(), request.OnlyMediaType)) {
+			if request.Bodies && (request.OnlyMediaType == "" || j.HasMediaType(request.OnlyMediaType)) {
 				d.Message = j.Input()
 			}
 			response.Deliveries = append(response.Deliveries, d)

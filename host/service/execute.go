@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"strings"
 	"sync"
 
 	"github.com/sluice-gateway/sluice/host/pipeline"
@@ -86,7 +85,7 @@ func (e *executor) check(err error) {
 func (e *executor) execute(j *pipeline.Job) error {
 	h := &held{source: e.source, whole: j, gone: make(chan struct{})}
 	d := &pb.Delivery{Id: e.run.hold(h)}
-	if e.ownType != "" && strings.EqualFold(j.MediaType(), e.ownType) {
+	if e.ownType != "" && j.HasMediaType(e.ownType) {
 		d.Message = j.Input()
 	} else {
 		processed, err := e.run.process(e.process, d)
