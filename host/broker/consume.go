@@ -42,7 +42,7 @@ func (c *Consumer) open(ctx context.Context, main *socket, budget int64) (err er
 		if c.queue, err = client.declare(ctx, source); err != nil {
 			return err
 		}
-		address = rabbitQueueAddress(c.queue)
+		address, c.deliveryLimit = rabbitQueueAddress(c.queue), rabbitDeliveryLimit
 	}
 	if c.session, err = client.begin(ctx, client.placeOf(main, c)); err != nil {
 		return err

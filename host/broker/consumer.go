@@ -31,6 +31,8 @@ type Consumer struct {
 	link        *wire.Link
 	hostSelects bool
 
+	deliveryLimit int
+
 	closed  atomic.Bool
 	verdict sync.Once
 	err     error
@@ -68,6 +70,12 @@ func annotation(raw []byte, name string) *pb.Value {
 	}
 	return m.Annotation(name)
 }
+
+// Wait returns once Receive would not have to wait.
+func (c *Consumer) Wait(ctx context.Context) error { return c.explain(c.link.Wait(ctx)) }
+
+// DeliveryLimit is how often a message may return to the source before the broker drops it, or 0 if there is no limit.
+func (c *Consumer) DeliveryLimit() int { return c.deliveryLimit }
 
 // Arrived is how many deliveries Receive could give without waiting.
 func (c *Consumer) Arrived() int { return c.link.Arrived() }

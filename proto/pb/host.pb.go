@@ -332,7 +332,10 @@ type Target struct {
 	Topic    bool                   `protobuf:"varint,2,opt,name=topic,proto3" json:"topic,omitempty"`
 	Exchange string                 `protobuf:"bytes,3,opt,name=exchange,proto3" json:"exchange,omitempty"`
 	// Create the queue if it is missing.
-	Create        bool `protobuf:"varint,4,opt,name=create,proto3" json:"create,omitempty"`
+	Create bool `protobuf:"varint,4,opt,name=create,proto3" json:"create,omitempty"`
+	// The name comes from the configuration and not from a message, so no message is to blame if nothing is there to take
+	// it. create implies this.
+	Fixed         bool `protobuf:"varint,5,opt,name=fixed,proto3" json:"fixed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +394,13 @@ func (x *Target) GetExchange() string {
 func (x *Target) GetCreate() bool {
 	if x != nil {
 		return x.Create
+	}
+	return false
+}
+
+func (x *Target) GetFixed() bool {
+	if x != nil {
+		return x.Fixed
 	}
 	return false
 }
@@ -675,7 +685,9 @@ type ExecuteRequest struct {
 	// How to process each message, without run and deliveries. The caller gets what this leaves unsettled.
 	Process *ProcessRequest `protobuf:"bytes,4,opt,name=process,proto3" json:"process,omitempty"`
 	// The caller gets messages of this media type unprocessed, with their bodies.
-	OwnMediaType  string `protobuf:"bytes,5,opt,name=own_media_type,json=ownMediaType,proto3" json:"own_media_type,omitempty"`
+	OwnMediaType string `protobuf:"bytes,5,opt,name=own_media_type,json=ownMediaType,proto3" json:"own_media_type,omitempty"`
+	// Replies to deliveries from earlier calls.
+	Replies       []*Reply `protobuf:"bytes,6,rep,name=replies,proto3" json:"replies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -745,6 +757,76 @@ func (x *ExecuteRequest) GetOwnMediaType() string {
 	return ""
 }
 
+func (x *ExecuteRequest) GetReplies() []*Reply {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
+// Reply leaves a delivery to the host, which sends the messages, waits out outages, and then settles it. If the broker
+// refuses one of them, the delivery goes to the error policy.
+type Reply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With a failure and messages, it counts as answered. With a failure and none, it goes to the error policy.
+	Request       *Delivery  `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	Target        *Target    `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Messages      []*Message `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reply) Reset() {
+	*x = Reply{}
+	mi := &file_host_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reply) ProtoMessage() {}
+
+func (x *Reply) ProtoReflect() protoreflect.Message {
+	mi := &file_host_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reply.ProtoReflect.Descriptor instead.
+func (*Reply) Descriptor() ([]byte, []int) {
+	return file_host_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Reply) GetRequest() *Delivery {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Reply) GetTarget() *Target {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *Reply) GetMessages() []*Message {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
 type FetchResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Deliveries []*Delivery            `protobuf:"bytes,1,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
@@ -756,7 +838,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_host_proto_msgTypes[10]
+	mi := &file_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +850,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[10]
+	mi := &file_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +863,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{10}
+	return file_host_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FetchResponse) GetDeliveries() []*Delivery {
@@ -814,7 +896,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_host_proto_msgTypes[11]
+	mi := &file_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +908,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[11]
+	mi := &file_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +921,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{11}
+	return file_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -897,7 +979,7 @@ type ProcessRequest struct {
 
 func (x *ProcessRequest) Reset() {
 	*x = ProcessRequest{}
-	mi := &file_host_proto_msgTypes[12]
+	mi := &file_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +991,7 @@ func (x *ProcessRequest) String() string {
 func (*ProcessRequest) ProtoMessage() {}
 
 func (x *ProcessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[12]
+	mi := &file_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1004,7 @@ func (x *ProcessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessRequest.ProtoReflect.Descriptor instead.
 func (*ProcessRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{12}
+	return file_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ProcessRequest) GetRun() uint64 {
@@ -986,7 +1068,7 @@ type Outcomes struct {
 
 func (x *Outcomes) Reset() {
 	*x = Outcomes{}
-	mi := &file_host_proto_msgTypes[13]
+	mi := &file_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1080,7 @@ func (x *Outcomes) String() string {
 func (*Outcomes) ProtoMessage() {}
 
 func (x *Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[13]
+	mi := &file_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1093,7 @@ func (x *Outcomes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
 func (*Outcomes) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{13}
+	return file_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Outcomes) GetOutcomes() []*Outcome {
@@ -1045,7 +1127,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_host_proto_msgTypes[14]
+	mi := &file_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1139,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[14]
+	mi := &file_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1152,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{14}
+	return file_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SettleRequest) GetRun() uint64 {
@@ -1126,7 +1208,7 @@ type SendRequest struct {
 
 func (x *SendRequest) Reset() {
 	*x = SendRequest{}
-	mi := &file_host_proto_msgTypes[15]
+	mi := &file_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1138,7 +1220,7 @@ func (x *SendRequest) String() string {
 func (*SendRequest) ProtoMessage() {}
 
 func (x *SendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[15]
+	mi := &file_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1151,7 +1233,7 @@ func (x *SendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
 func (*SendRequest) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{15}
+	return file_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SendRequest) GetService() string {
@@ -1205,7 +1287,7 @@ type Parts struct {
 
 func (x *Parts) Reset() {
 	*x = Parts{}
-	mi := &file_host_proto_msgTypes[16]
+	mi := &file_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1299,7 @@ func (x *Parts) String() string {
 func (*Parts) ProtoMessage() {}
 
 func (x *Parts) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[16]
+	mi := &file_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1312,7 @@ func (x *Parts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parts.ProtoReflect.Descriptor instead.
 func (*Parts) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{16}
+	return file_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Parts) GetMessages() []*Message {
@@ -1263,12 +1345,13 @@ const file_host_proto_rawDesc = "" +
 	"\fdead_letters\x18\t \x01(\bR\vdeadLetters\x12(\n" +
 	"\rdurable_queue\x18\n" +
 	" \x01(\bH\x00R\fdurableQueue\x88\x01\x01B\x10\n" +
-	"\x0e_durable_queue\"f\n" +
+	"\x0e_durable_queue\"|\n" +
 	"\x06Target\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\bR\x05topic\x12\x1a\n" +
 	"\bexchange\x18\x03 \x01(\tR\bexchange\x12\x16\n" +
-	"\x06create\x18\x04 \x01(\bR\x06create\"J\n" +
+	"\x06create\x18\x04 \x01(\bR\x06create\x12\x14\n" +
+	"\x05fixed\x18\x05 \x01(\bR\x05fixed\"J\n" +
 	"\vOpenRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x12)\n" +
 	"\x06source\x18\x02 \x01(\v2\x11.sluice.v1.SourceR\x06source\"*\n" +
@@ -1289,7 +1372,7 @@ const file_host_proto_rawDesc = "" +
 	"\x06bodies\x18\x05 \x01(\bR\x06bodies\x12\x1f\n" +
 	"\vkeep_credit\x18\x06 \x01(\bR\n" +
 	"keepCredit\x12&\n" +
-	"\x0fonly_media_type\x18\a \x01(\tR\ronlyMediaType\"\xb9\x01\n" +
+	"\x0fonly_media_type\x18\a \x01(\tR\ronlyMediaType\"\xe5\x01\n" +
 	"\x0eExecuteRequest\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\x04R\x03run\x12\x1a\n" +
 	"\bconsumer\x18\x02 \x01(\x04R\bconsumer\x12\x1e\n" +
@@ -1297,7 +1380,12 @@ const file_host_proto_rawDesc = "" +
 	"executions\x18\x03 \x01(\x03R\n" +
 	"executions\x123\n" +
 	"\aprocess\x18\x04 \x01(\v2\x19.sluice.v1.ProcessRequestR\aprocess\x12$\n" +
-	"\x0eown_media_type\x18\x05 \x01(\tR\fownMediaType\"X\n" +
+	"\x0eown_media_type\x18\x05 \x01(\tR\fownMediaType\x12*\n" +
+	"\areplies\x18\x06 \x03(\v2\x10.sluice.v1.ReplyR\areplies\"\x91\x01\n" +
+	"\x05Reply\x12-\n" +
+	"\arequest\x18\x01 \x01(\v2\x13.sluice.v1.DeliveryR\arequest\x12)\n" +
+	"\x06target\x18\x02 \x01(\v2\x11.sluice.v1.TargetR\x06target\x12.\n" +
+	"\bmessages\x18\x03 \x03(\v2\x12.sluice.v1.MessageR\bmessages\"X\n" +
 	"\rFetchResponse\x123\n" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x13.sluice.v1.DeliveryR\n" +
@@ -1372,7 +1460,7 @@ func file_host_proto_rawDescGZIP() []byte {
 }
 
 var file_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_host_proto_goTypes = []any{
 	(Settling)(0),            // 0: sluice.v1.Settling
 	(*Empty)(nil),            // 1: sluice.v1.Empty
@@ -1385,63 +1473,68 @@ var file_host_proto_goTypes = []any{
 	(*PumpRequest)(nil),      // 8: sluice.v1.PumpRequest
 	(*FetchRequest)(nil),     // 9: sluice.v1.FetchRequest
 	(*ExecuteRequest)(nil),   // 10: sluice.v1.ExecuteRequest
-	(*FetchResponse)(nil),    // 11: sluice.v1.FetchResponse
-	(*Delivery)(nil),         // 12: sluice.v1.Delivery
-	(*ProcessRequest)(nil),   // 13: sluice.v1.ProcessRequest
-	(*Outcomes)(nil),         // 14: sluice.v1.Outcomes
-	(*SettleRequest)(nil),    // 15: sluice.v1.SettleRequest
-	(*SendRequest)(nil),      // 16: sluice.v1.SendRequest
-	(*Parts)(nil),            // 17: sluice.v1.Parts
-	nil,                      // 18: sluice.v1.Delivery.FieldsEntry
-	nil,                      // 19: sluice.v1.SendRequest.PartsEntry
-	(*Metadata)(nil),         // 20: sluice.v1.Metadata
-	(*Message)(nil),          // 21: sluice.v1.Message
-	(*Failure)(nil),          // 22: sluice.v1.Failure
-	(*Outcome)(nil),          // 23: sluice.v1.Outcome
-	(*Value)(nil),            // 24: sluice.v1.Value
+	(*Reply)(nil),            // 11: sluice.v1.Reply
+	(*FetchResponse)(nil),    // 12: sluice.v1.FetchResponse
+	(*Delivery)(nil),         // 13: sluice.v1.Delivery
+	(*ProcessRequest)(nil),   // 14: sluice.v1.ProcessRequest
+	(*Outcomes)(nil),         // 15: sluice.v1.Outcomes
+	(*SettleRequest)(nil),    // 16: sluice.v1.SettleRequest
+	(*SendRequest)(nil),      // 17: sluice.v1.SendRequest
+	(*Parts)(nil),            // 18: sluice.v1.Parts
+	nil,                      // 19: sluice.v1.Delivery.FieldsEntry
+	nil,                      // 20: sluice.v1.SendRequest.PartsEntry
+	(*Metadata)(nil),         // 21: sluice.v1.Metadata
+	(*Message)(nil),          // 22: sluice.v1.Message
+	(*Failure)(nil),          // 23: sluice.v1.Failure
+	(*Outcome)(nil),          // 24: sluice.v1.Outcome
+	(*Value)(nil),            // 25: sluice.v1.Value
 }
 var file_host_proto_depIdxs = []int32{
-	20, // 0: sluice.v1.MetadataResponse.metadata:type_name -> sluice.v1.Metadata
+	21, // 0: sluice.v1.MetadataResponse.metadata:type_name -> sluice.v1.Metadata
 	4,  // 1: sluice.v1.OpenRequest.source:type_name -> sluice.v1.Source
 	0,  // 2: sluice.v1.PumpRequest.settling:type_name -> sluice.v1.Settling
-	13, // 3: sluice.v1.ExecuteRequest.process:type_name -> sluice.v1.ProcessRequest
-	12, // 4: sluice.v1.FetchResponse.deliveries:type_name -> sluice.v1.Delivery
-	21, // 5: sluice.v1.Delivery.message:type_name -> sluice.v1.Message
-	22, // 6: sluice.v1.Delivery.failure:type_name -> sluice.v1.Failure
-	21, // 7: sluice.v1.Delivery.results:type_name -> sluice.v1.Message
-	18, // 8: sluice.v1.Delivery.fields:type_name -> sluice.v1.Delivery.FieldsEntry
-	12, // 9: sluice.v1.ProcessRequest.deliveries:type_name -> sluice.v1.Delivery
-	23, // 10: sluice.v1.Outcomes.outcomes:type_name -> sluice.v1.Outcome
-	12, // 11: sluice.v1.SettleRequest.failed:type_name -> sluice.v1.Delivery
-	12, // 12: sluice.v1.SettleRequest.answered:type_name -> sluice.v1.Delivery
-	5,  // 13: sluice.v1.SendRequest.target:type_name -> sluice.v1.Target
-	21, // 14: sluice.v1.SendRequest.messages:type_name -> sluice.v1.Message
-	15, // 15: sluice.v1.SendRequest.settle:type_name -> sluice.v1.SettleRequest
-	19, // 16: sluice.v1.SendRequest.parts:type_name -> sluice.v1.SendRequest.PartsEntry
-	21, // 17: sluice.v1.Parts.messages:type_name -> sluice.v1.Message
-	24, // 18: sluice.v1.Delivery.FieldsEntry.value:type_name -> sluice.v1.Value
-	17, // 19: sluice.v1.SendRequest.PartsEntry.value:type_name -> sluice.v1.Parts
-	2,  // 20: sluice.v1.Batches.Metadata:input_type -> sluice.v1.MetadataRequest
-	6,  // 21: sluice.v1.Host.Open:input_type -> sluice.v1.OpenRequest
-	8,  // 22: sluice.v1.Host.Pump:input_type -> sluice.v1.PumpRequest
-	9,  // 23: sluice.v1.Host.Fetch:input_type -> sluice.v1.FetchRequest
-	10, // 24: sluice.v1.Host.Execute:input_type -> sluice.v1.ExecuteRequest
-	13, // 25: sluice.v1.Host.Process:input_type -> sluice.v1.ProcessRequest
-	15, // 26: sluice.v1.Host.Settle:input_type -> sluice.v1.SettleRequest
-	16, // 27: sluice.v1.Host.Send:input_type -> sluice.v1.SendRequest
-	3,  // 28: sluice.v1.Batches.Metadata:output_type -> sluice.v1.MetadataResponse
-	7,  // 29: sluice.v1.Host.Open:output_type -> sluice.v1.OpenResponse
-	1,  // 30: sluice.v1.Host.Pump:output_type -> sluice.v1.Empty
-	11, // 31: sluice.v1.Host.Fetch:output_type -> sluice.v1.FetchResponse
-	11, // 32: sluice.v1.Host.Execute:output_type -> sluice.v1.FetchResponse
-	14, // 33: sluice.v1.Host.Process:output_type -> sluice.v1.Outcomes
-	1,  // 34: sluice.v1.Host.Settle:output_type -> sluice.v1.Empty
-	14, // 35: sluice.v1.Host.Send:output_type -> sluice.v1.Outcomes
-	28, // [28:36] is the sub-list for method output_type
-	20, // [20:28] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	14, // 3: sluice.v1.ExecuteRequest.process:type_name -> sluice.v1.ProcessRequest
+	11, // 4: sluice.v1.ExecuteRequest.replies:type_name -> sluice.v1.Reply
+	13, // 5: sluice.v1.Reply.request:type_name -> sluice.v1.Delivery
+	5,  // 6: sluice.v1.Reply.target:type_name -> sluice.v1.Target
+	22, // 7: sluice.v1.Reply.messages:type_name -> sluice.v1.Message
+	13, // 8: sluice.v1.FetchResponse.deliveries:type_name -> sluice.v1.Delivery
+	22, // 9: sluice.v1.Delivery.message:type_name -> sluice.v1.Message
+	23, // 10: sluice.v1.Delivery.failure:type_name -> sluice.v1.Failure
+	22, // 11: sluice.v1.Delivery.results:type_name -> sluice.v1.Message
+	19, // 12: sluice.v1.Delivery.fields:type_name -> sluice.v1.Delivery.FieldsEntry
+	13, // 13: sluice.v1.ProcessRequest.deliveries:type_name -> sluice.v1.Delivery
+	24, // 14: sluice.v1.Outcomes.outcomes:type_name -> sluice.v1.Outcome
+	13, // 15: sluice.v1.SettleRequest.failed:type_name -> sluice.v1.Delivery
+	13, // 16: sluice.v1.SettleRequest.answered:type_name -> sluice.v1.Delivery
+	5,  // 17: sluice.v1.SendRequest.target:type_name -> sluice.v1.Target
+	22, // 18: sluice.v1.SendRequest.messages:type_name -> sluice.v1.Message
+	16, // 19: sluice.v1.SendRequest.settle:type_name -> sluice.v1.SettleRequest
+	20, // 20: sluice.v1.SendRequest.parts:type_name -> sluice.v1.SendRequest.PartsEntry
+	22, // 21: sluice.v1.Parts.messages:type_name -> sluice.v1.Message
+	25, // 22: sluice.v1.Delivery.FieldsEntry.value:type_name -> sluice.v1.Value
+	18, // 23: sluice.v1.SendRequest.PartsEntry.value:type_name -> sluice.v1.Parts
+	2,  // 24: sluice.v1.Batches.Metadata:input_type -> sluice.v1.MetadataRequest
+	6,  // 25: sluice.v1.Host.Open:input_type -> sluice.v1.OpenRequest
+	8,  // 26: sluice.v1.Host.Pump:input_type -> sluice.v1.PumpRequest
+	9,  // 27: sluice.v1.Host.Fetch:input_type -> sluice.v1.FetchRequest
+	10, // 28: sluice.v1.Host.Execute:input_type -> sluice.v1.ExecuteRequest
+	14, // 29: sluice.v1.Host.Process:input_type -> sluice.v1.ProcessRequest
+	16, // 30: sluice.v1.Host.Settle:input_type -> sluice.v1.SettleRequest
+	17, // 31: sluice.v1.Host.Send:input_type -> sluice.v1.SendRequest
+	3,  // 32: sluice.v1.Batches.Metadata:output_type -> sluice.v1.MetadataResponse
+	7,  // 33: sluice.v1.Host.Open:output_type -> sluice.v1.OpenResponse
+	1,  // 34: sluice.v1.Host.Pump:output_type -> sluice.v1.Empty
+	12, // 35: sluice.v1.Host.Fetch:output_type -> sluice.v1.FetchResponse
+	12, // 36: sluice.v1.Host.Execute:output_type -> sluice.v1.FetchResponse
+	15, // 37: sluice.v1.Host.Process:output_type -> sluice.v1.Outcomes
+	1,  // 38: sluice.v1.Host.Settle:output_type -> sluice.v1.Empty
+	15, // 39: sluice.v1.Host.Send:output_type -> sluice.v1.Outcomes
+	32, // [32:40] is the sub-list for method output_type
+	24, // [24:32] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_host_proto_init() }
@@ -1457,7 +1550,7 @@ func file_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_host_proto_rawDesc), len(file_host_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

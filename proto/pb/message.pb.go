@@ -104,7 +104,10 @@ type Message struct {
 	SameBody bool `protobuf:"varint,6,opt,name=same_body,json=sameBody,proto3" json:"same_body,omitempty"`
 	// Only in a converter's answer: if not 0, the plugin has found the body to be one JSON document with at most this many
 	// levels, and the host need not read it again.
-	JsonDepth     uint32 `protobuf:"varint,7,opt,name=json_depth,json=jsonDepth,proto3" json:"json_depth,omitempty"`
+	JsonDepth uint32 `protobuf:"varint,7,opt,name=json_depth,json=jsonDepth,proto3" json:"json_depth,omitempty"`
+	// Only in a converter's answer, for one part of a split: a later converter of the same call has failed this part, and
+	// the other parts go on. It cannot be passing or uncertain; those are failures of the whole outcome.
+	Failure       *Failure `protobuf:"bytes,8,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +189,13 @@ func (x *Message) GetJsonDepth() uint32 {
 		return x.JsonDepth
 	}
 	return 0
+}
+
+func (x *Message) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
 }
 
 type Metadata struct {
@@ -661,7 +671,11 @@ type Failure struct {
 	// The message is not at fault: the host holds it and tries again. Otherwise it goes to the error policy.
 	Passing bool `protobuf:"varint,2,opt,name=passing,proto3" json:"passing,omitempty"`
 	// How often the message was tried. The host sets it.
-	Attempts      uint32 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	Attempts uint32 `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	// The message may be at fault or not, as with HTTP's 500. The host tries it a few more times before it counts as bad.
+	Uncertain bool `protobuf:"varint,4,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
+	// With passing: the host waits this long before it tries the message again.
+	RetryAfterMs  int64 `protobuf:"varint,5,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -717,11 +731,25 @@ func (x *Failure) GetAttempts() uint32 {
 	return 0
 }
 
+func (x *Failure) GetUncertain() bool {
+	if x != nil {
+		return x.Uncertain
+	}
+	return false
+}
+
+func (x *Failure) GetRetryAfterMs() int64 {
+	if x != nil {
+		return x.RetryAfterMs
+	}
+	return 0
+}
+
 var File_message_proto protoreflect.FileDescriptor
 
 const file_message_proto_rawDesc = "" +
 	"\n" +
-	"\rmessage.proto\x12\tsluice.v1\"\xe8\x01\n" +
+	"\rmessage.proto\x12\tsluice.v1\"\x96\x02\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12#\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x0f.sluice.v1.TypeR\x04type\x12!\n" +
@@ -730,7 +758,8 @@ const file_message_proto_rawDesc = "" +
 	"\bmetadata\x18\x05 \x01(\v2\x13.sluice.v1.MetadataR\bmetadata\x12\x1b\n" +
 	"\tsame_body\x18\x06 \x01(\bR\bsameBody\x12\x1d\n" +
 	"\n" +
-	"json_depth\x18\a \x01(\rR\tjsonDepth\"\xe4\x04\n" +
+	"json_depth\x18\a \x01(\rR\tjsonDepth\x12,\n" +
+	"\afailure\x18\b \x01(\v2\x12.sluice.v1.FailureR\afailure\"\xe4\x04\n" +
 	"\bMetadata\x12C\n" +
 	"\n" +
 	"properties\x18\x01 \x03(\v2#.sluice.v1.Metadata.PropertiesEntryR\n" +
@@ -773,11 +802,13 @@ const file_message_proto_rawDesc = "" +
 	"\x04kind\"g\n" +
 	"\aOutcome\x12.\n" +
 	"\bmessages\x18\x01 \x03(\v2\x12.sluice.v1.MessageR\bmessages\x12,\n" +
-	"\afailure\x18\x02 \x01(\v2\x12.sluice.v1.FailureR\afailure\"W\n" +
+	"\afailure\x18\x02 \x01(\v2\x12.sluice.v1.FailureR\afailure\"\x9b\x01\n" +
 	"\aFailure\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\apassing\x18\x02 \x01(\bR\apassing\x12\x1a\n" +
-	"\battempts\x18\x03 \x01(\rR\battempts*n\n" +
+	"\battempts\x18\x03 \x01(\rR\battempts\x12\x1c\n" +
+	"\tuncertain\x18\x04 \x01(\bR\tuncertain\x12$\n" +
+	"\x0eretry_after_ms\x18\x05 \x01(\x03R\fretryAfterMs*n\n" +
 	"\x04Type\x12\x14\n" +
 	"\x10TYPE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vTYPE_STRING\x10\x01\x12\r\n" +
@@ -816,21 +847,22 @@ var file_message_proto_goTypes = []any{
 var file_message_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Message.type:type_name -> sluice.v1.Type
 	2,  // 1: sluice.v1.Message.metadata:type_name -> sluice.v1.Metadata
-	6,  // 2: sluice.v1.Metadata.properties:type_name -> sluice.v1.Metadata.PropertiesEntry
-	7,  // 3: sluice.v1.Metadata.annotations:type_name -> sluice.v1.Metadata.AnnotationsEntry
-	8,  // 4: sluice.v1.Metadata.fields:type_name -> sluice.v1.Metadata.FieldsEntry
-	9,  // 5: sluice.v1.Metadata.headers:type_name -> sluice.v1.Metadata.HeadersEntry
-	1,  // 6: sluice.v1.Outcome.messages:type_name -> sluice.v1.Message
-	5,  // 7: sluice.v1.Outcome.failure:type_name -> sluice.v1.Failure
-	3,  // 8: sluice.v1.Metadata.PropertiesEntry.value:type_name -> sluice.v1.Value
-	3,  // 9: sluice.v1.Metadata.AnnotationsEntry.value:type_name -> sluice.v1.Value
-	3,  // 10: sluice.v1.Metadata.FieldsEntry.value:type_name -> sluice.v1.Value
-	3,  // 11: sluice.v1.Metadata.HeadersEntry.value:type_name -> sluice.v1.Value
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	5,  // 2: sluice.v1.Message.failure:type_name -> sluice.v1.Failure
+	6,  // 3: sluice.v1.Metadata.properties:type_name -> sluice.v1.Metadata.PropertiesEntry
+	7,  // 4: sluice.v1.Metadata.annotations:type_name -> sluice.v1.Metadata.AnnotationsEntry
+	8,  // 5: sluice.v1.Metadata.fields:type_name -> sluice.v1.Metadata.FieldsEntry
+	9,  // 6: sluice.v1.Metadata.headers:type_name -> sluice.v1.Metadata.HeadersEntry
+	1,  // 7: sluice.v1.Outcome.messages:type_name -> sluice.v1.Message
+	5,  // 8: sluice.v1.Outcome.failure:type_name -> sluice.v1.Failure
+	3,  // 9: sluice.v1.Metadata.PropertiesEntry.value:type_name -> sluice.v1.Value
+	3,  // 10: sluice.v1.Metadata.AnnotationsEntry.value:type_name -> sluice.v1.Value
+	3,  // 11: sluice.v1.Metadata.FieldsEntry.value:type_name -> sluice.v1.Value
+	3,  // 12: sluice.v1.Metadata.HeadersEntry.value:type_name -> sluice.v1.Value
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_message_proto_init() }

@@ -742,7 +742,10 @@ type BatchRequest struct {
 	Instances []uint64               `protobuf:"varint,1,rep,packed,name=instances,proto3" json:"instances,omitempty"`
 	Messages  []*Message             `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	// Names this batch in Batches.Metadata.
-	Batch         uint64 `protobuf:"varint,3,opt,name=batch,proto3" json:"batch,omitempty"`
+	Batch uint64 `protobuf:"varint,3,opt,name=batch,proto3" json:"batch,omitempty"`
+	// For Convert, if not 0: the host's memory is short once the answer's bodies have this many bytes, so start no further
+	// message then.
+	AnswerBytes   uint64 `protobuf:"varint,4,opt,name=answer_bytes,json=answerBytes,proto3" json:"answer_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -794,6 +797,13 @@ func (x *BatchRequest) GetMessages() []*Message {
 func (x *BatchRequest) GetBatch() uint64 {
 	if x != nil {
 		return x.Batch
+	}
+	return 0
+}
+
+func (x *BatchRequest) GetAnswerBytes() uint64 {
+	if x != nil {
+		return x.AnswerBytes
 	}
 	return 0
 }
@@ -1076,11 +1086,12 @@ const file_plugin_proto_rawDesc = "" +
 	"\n" +
 	"sinks_only\x18\t \x01(\bR\tsinksOnly\"-\n" +
 	"\x0fInstanceRequest\x12\x1a\n" +
-	"\binstance\x18\x01 \x01(\x04R\binstance\"r\n" +
+	"\binstance\x18\x01 \x01(\x04R\binstance\"\x95\x01\n" +
 	"\fBatchRequest\x12\x1c\n" +
 	"\tinstances\x18\x01 \x03(\x04R\tinstances\x12.\n" +
 	"\bmessages\x18\x02 \x03(\v2\x12.sluice.v1.MessageR\bmessages\x12\x14\n" +
-	"\x05batch\x18\x03 \x01(\x04R\x05batch\"S\n" +
+	"\x05batch\x18\x03 \x01(\x04R\x05batch\x12!\n" +
+	"\fanswer_bytes\x18\x04 \x01(\x04R\vanswerBytes\"S\n" +
 	"\rBatchResponse\x12.\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x12.sluice.v1.OutcomeR\boutcomes\x12\x12\n" +
 	"\x04read\x18\x02 \x01(\rR\x04read\":\n" +

@@ -281,6 +281,13 @@ func (l *Link) Receive(ctx context.Context, maxCount, maxBytes int) ([]*Delivery
 	return batch, nil
 }
 
+// Wait returns once Receive would not have to wait.
+func (l *Link) Wait(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.await(ctx, 0, func() bool { return len(l.queue) > 0 })
+}
+
 // Arrived is how many deliveries Receive could give without waiting.
 func (l *Link) Arrived() int {
 	l.mu.Lock()
