@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/sluice-gateway/sluice/host/failure"
 )
 
 // Client is one configured connection, shared by any number of services. It opens further sockets to the same broker
@@ -156,7 +158,7 @@ func (c *Client) forget(s *socket) {
 // awaitDial starts or joins an attempt at a new socket. c.mu is held before and after.
 func (c *Client) awaitDial(ctx context.Context, at place) error {
 	if c.configErr != nil {
-		return refusal{c.configErr}
+		return failure.Refusal.Mark(c.configErr)
 	}
 	if c.ctx.Err() != nil {
 		return fmt.Errorf("the connection was %w", errClosed)

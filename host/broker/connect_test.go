@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -42,7 +43,7 @@ func TestFailoverAndReconnection(t *testing.T) {
 	equal(t, "connected", f.Status().Connected, false)
 	_, err = f.Connect(f.ctx)
 	for _, err := range []error{err, f.ended(c), f.send(target, "lost")[0]} {
-		f.says(err, !broker.IsRefusal(err) && !broker.IsBadMessage(err), "")
+		f.says(err, failure.KindOf(err) == failure.Outage, "")
 	}
 
 	first.Restore()
@@ -137,7 +138,7 @@ func TestAnAccountThatMayOnlyReadItsQueue(t *testing.T) {
 	f.refused(&pb.Source{Name: forbidden}, "permission")
 	_, inspectErr := f.Inspect(f.ctx, &pb.Source{Name: forbidden})
 	for _, err := range []error{inspectErr, f.send(&pb.Target{Name: queue, Create: true}, "x")[0]} {
-		f.says(err, broker.IsRefusal(err) && !broker.IsBadMessage(err), "permission")
+		f.says(err, failure.KindOf(err) == failure.Refusal, "permission")
 	}
 	rabbit.Publish(queue, "readable")
 	f.expect(c, "readable")

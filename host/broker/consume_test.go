@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -134,7 +135,7 @@ func TestQueuesAreCreatedOrRefused(t *testing.T) {
 
 	rabbit.Delete(odd)
 	err = f.ended(c)
-	f.says(err, !broker.IsRefusal(err), "resource-deleted")
+	f.says(err, failure.KindOf(err) != failure.Refusal, "resource-deleted")
 }
 
 func TestInspectTouchesNothing(t *testing.T) {
@@ -185,7 +186,7 @@ func TestNonDurableSubscriptionAndNoLocal(t *testing.T) {
 	ds := f.expect(c, "ours", "theirs")
 	equal(t, "local", [2]bool{ds[0].Local, ds[1].Local}, [2]bool{true, false})
 	f.ok(f.Unsubscribe(f.ctx, source))
-	brokertest.Eventually(t, "nothing subscribes", func() bool { return broker.IsBadMessage(f.send(target, "nobody's")[0]) })
+	brokertest.Eventually(t, "nothing subscribes", func() bool { return failure.KindOf(f.send(target, "nobody's")[0]) == failure.BadMessage })
 }
 
 func TestAMessageThatClosesTheConnectionDisturbsOthersOnce(t *testing.T) {
@@ -203,7 +204,7 @@ func TestAMessageThatClosesTheConnectionDisturbsOthersOnce(t *testing.T) {
 		culprit = f.open(poisoned)
 		f.ok(culprit.Want(1))
 		err := f.ended(culprit)
-		f.says(err, !broker.IsRefusal(err), "delivers from queue \""+poisoned.Name)
+		f.says(err, failure.KindOf(err) != failure.Refusal, "delivers from queue \""+poisoned.Name)
 	}
 	rabbit.Publish(healthy.Name, "still here")
 	f.expect(bystander, "still here")

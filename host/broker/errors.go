@@ -6,26 +6,13 @@ import (
 	"strings"
 
 	"github.com/Azure/go-amqp"
+
+	"github.com/sluice-gateway/sluice/host/failure"
 )
 
 var errClosed = errors.New("closed by Sluice")
 
-type (
-	refusal    struct{ error }
-	badMessage struct{ error }
-)
-
-func (e refusal) Unwrap() error    { return e.error }
-func (e badMessage) Unwrap() error { return e.error }
-
-func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
-
-// IsRefusal reports whether retrying cannot help until somebody changes the configuration or the broker. Every other
-// error is an outage.
-func IsRefusal(err error) bool { return errors.As(err, new(refusal)) }
-
-// IsBadMessage reports whether an error of Send is the fault of that message or of its target.
-func IsBadMessage(err error) bool { return errors.As(err, new(badMessage)) }
+func refuse(format string, args ...any) error { return failure.Refusal.Errorf(format, args...) }
 
 // remoteError is an error from the broker, in words for an operator.
 type remoteError struct {
@@ -59,7 +46,7 @@ func worded(err error) error {
 
 // explain words an error from go-amqp, and marks it if it is a refusal.
 func explain(err error) error {
-	if err = worded(err); IsRefusal(err) || connectionLost(err) {
+	if err = worded(err); failure.KindOf(err) == failure.Refusal || connectionLost(err) {
 		return err
 	}
 	switch remote(err).Condition {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -54,7 +55,7 @@ func (f fixture) open(source *pb.Source) *broker.Consumer {
 func (f fixture) refused(source *pb.Source, words string) {
 	f.t.Helper()
 	_, err := f.Consume(f.ctx, source, 0)
-	f.says(err, broker.IsRefusal(err), words)
+	f.says(err, failure.KindOf(err) == failure.Refusal, words)
 }
 
 func (f fixture) says(err error, rightKind bool, words string) {

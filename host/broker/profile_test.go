@@ -6,8 +6,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -117,7 +117,7 @@ func TestAForcedDetachEndsOneConsumer(t *testing.T) {
 	held := f.expect(a, "1")
 	peer.Detach("a", "amqp:link:detach-forced", true)
 	err := f.ended(a)
-	f.says(err, !broker.IsRefusal(err), `queue "a"`)
+	f.says(err, failure.KindOf(err) != failure.Refusal, `queue "a"`)
 	f.says(a.Accept(held...), true, "detach-forced")
 	f.expect(b, "2")
 	f.expect(f.open(&pb.Source{Name: "a"}), "1")
@@ -152,7 +152,7 @@ func TestAThousandSendsUseOneLink(t *testing.T) {
 	equal(t, "open links", len(peer.Events("producer"))-len(peer.Await("end", 2)), 1)
 	for target, words := range map[string]string{"dlq": "released", "kill": "ends the link"} {
 		err := f.send(&pb.Target{Name: target}, "x")[0]
-		f.says(err, broker.IsBadMessage(err), words)
+		f.says(err, failure.KindOf(err) == failure.BadMessage, words)
 	}
 }
 
@@ -177,7 +177,7 @@ func TestRabbitMQ3OnlyListens(t *testing.T) {
 
 	_, _, dlqErr := f.DeadLetterSource(f.ctx, source, "")
 	for _, err := range []error{c.Drain(f.ctx), f.send(&pb.Target{Name: "q"}, "x")[0], dlqErr} {
-		f.says(err, broker.IsRefusal(err) && !broker.IsBadMessage(err), "RabbitMQ 3.11.2")
+		f.says(err, failure.KindOf(err) == failure.Refusal, "RabbitMQ 3.11.2")
 	}
 	f.refused(&pb.Source{Name: "t", Topic: true}, "RabbitMQ 3.11.2")
 	f.refused(&pb.Source{Name: "q", Selector: "a = 1"}, "RabbitMQ 3.11.2")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker/codec"
 	"github.com/sluice-gateway/sluice/host/broker/wire"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -19,7 +20,7 @@ const maxLinkKills = 3
 var (
 	errStalled    = fmt.Errorf("the broker took no message for %v; it may be short of memory or disk", answerTimeout)
 	errStale      = errors.New("the link had ended")
-	errUnroutable = badMessage{errors.New("the broker released the message: no queue is there to take it")}
+	errUnroutable = failure.BadMessage.Errorf("the broker released the message: no queue is there to take it")
 )
 
 // outgoing is a message whose fate is open.
@@ -37,7 +38,7 @@ func (c *Client) Send(ctx context.Context, target *pb.Target, raws [][]byte) []e
 		if target.Topic && c.marking.Load() {
 			var err error
 			if raw, err = codec.Annotate(raw, map[string]*pb.Value{markAnnotation: pb.Text(c.mark)}); err != nil {
-				errs[i] = badMessage{err}
+				errs[i] = failure.BadMessage.Mark(err)
 				continue
 			}
 		}
@@ -60,8 +61,8 @@ func (c *Client) Send(ctx context.Context, target *pb.Target, raws [][]byte) []e
 // that is not ours to create: that may be a reply address, which came with the message.
 func blame(err error, target *pb.Target) error {
 	condition := remote(err).Condition
-	if condition == amqp.ErrCondNotFound || condition != "" && IsRefusal(err) && !target.Create {
-		return badMessage{err}
+	if condition == amqp.ErrCondNotFound || condition != "" && failure.KindOf(err) == failure.Refusal && !target.Create {
+		return failure.BadMessage.Mark(err)
 	}
 	return err
 }
@@ -117,7 +118,7 @@ func (c *Client) sendSingly(ctx context.Context, p *profile, to destination, bat
 			return batch, err
 		}
 		if kills == maxLinkKills {
-			*batch[0].err = badMessage{fmt.Errorf("the broker ends the link whenever it gets this message: %w", worded(err))}
+			*batch[0].err = failure.BadMessage.Errorf("the broker ends the link whenever it gets this message: %w", worded(err))
 			batch, kills = batch[1:], 0
 		}
 	}
@@ -190,7 +191,7 @@ func (s *sender) write(ctx context.Context, batch []outgoing, watchdog *time.Tim
 			watchdog.Reset(answerTimeout)
 			continue
 		case !linkKilled(err) && remote(err).Condition == amqp.ErrCondMessageSizeExceeded:
-			*m.err = badMessage{fmt.Errorf("the message has %d bytes, and the broker's limit is %d", len(m.raw), s.link.MaxMessageSize())}
+			*m.err = failure.BadMessage.Errorf("the message has %d bytes, and the broker's limit is %d", len(m.raw), s.link.MaxMessageSize())
 			receipts = append(receipts, nil)
 			continue
 		case i == 0 && linkKilled(err) && len(m.raw) < wire.MaxFrameSize:
@@ -222,11 +223,11 @@ func outcome(state amqp.DeliveryState) error {
 		return errUnroutable
 	case *amqp.StateRejected:
 		if state.Error == nil {
-			return badMessage{errors.New("the broker rejected the message; the queue may be full")}
+			return failure.BadMessage.Errorf("the broker rejected the message; the queue may be full")
 		}
 		err := fmt.Errorf("the broker rejected the message: %w", worded(state.Error))
 		if messageAtFault(err) || state.Error.Condition == amqp.ErrCondNotFound {
-			return badMessage{err}
+			return failure.BadMessage.Mark(err)
 		}
 		return err
 	default:

@@ -6,8 +6,8 @@ import (
 
 	"github.com/Azure/go-amqp"
 
-	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/brokertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -21,7 +21,7 @@ func TestSendBlamesOnlyTheBadMessage(t *testing.T) {
 	} {
 		errs := f.Send(f.ctx, &pb.Target{Name: rabbit.Queue("classic")}, [][]byte{good, bad, good})
 		f.ok(errs[0], errs[2])
-		f.says(errs[1], broker.IsBadMessage(errs[1]) && !broker.IsRefusal(errs[1]), words)
+		f.says(errs[1], failure.KindOf(errs[1]) == failure.BadMessage, words)
 	}
 	equal(t, "connects", f.Status().Connects, 1)
 }
@@ -36,7 +36,7 @@ func TestSendSucceedsOnlyIfAQueueTookTheMessage(t *testing.T) {
 		"rejected":  {Name: full},
 	} {
 		err := f.send(target, "x")[0]
-		f.says(err, broker.IsBadMessage(err), words)
+		f.says(err, failure.KindOf(err) == failure.BadMessage, words)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/broker"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -91,7 +92,7 @@ func (q *Queue) Put(ctx context.Context, from *broker.Consumer, failures []Failu
 	target := &pb.Target{Name: queue.Name, Create: true}
 	var first error
 	for i, err := range q.Client.Send(ctx, target, copies) {
-		if broker.IsBadMessage(err) && len(copies[i]) >= largeBytes {
+		if failure.KindOf(err) == failure.BadMessage && len(copies[i]) >= largeBytes {
 			err = q.putPlain(ctx, target, pending[i])
 		}
 		if pending[i].stored = err == nil; err != nil && first == nil {
@@ -106,7 +107,7 @@ func (q *Queue) putPlain(ctx context.Context, target *pb.Target, f *Failure) err
 	if err != nil {
 		return err
 	}
-	if err = q.Client.Send(ctx, target, [][]byte{raw})[0]; broker.IsBadMessage(err) {
+	if err = q.Client.Send(ctx, target, [][]byte{raw})[0]; failure.KindOf(err) == failure.BadMessage {
 		return fmt.Errorf("even with nothing added to it: %w; raise the broker's limit, or set onError to DISCARD", err)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/broker"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -13,7 +14,7 @@ import (
 // stays where it is, and is reported once the others have been moved. progress may be nil.
 func (q *Queue) Resend(ctx context.Context, f Filter, progress func(done, total int)) (int, error) {
 	target, err := q.Client.ResendTarget(ctx, q.Source)
-	if broker.IsRefusal(err) {
+	if failure.KindOf(err) == failure.Refusal {
 		return 0, fmt.Errorf("%w: %w", ErrRefused, err)
 	} else if err != nil {
 		return 0, err
@@ -73,7 +74,7 @@ func (r *resender) send(ctx context.Context, letters []Letter, taken []bool) (ou
 		}
 	}
 	for i, err := range r.client.Send(ctx, r.target, raws) {
-		if taken[places[i]] = err == nil; broker.IsBadMessage(err) {
+		if taken[places[i]] = err == nil; failure.KindOf(err) == failure.BadMessage {
 			r.stay(&letters[places[i]], err)
 		} else if err != nil {
 			outage = err

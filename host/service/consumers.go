@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/deadletter"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -90,8 +91,8 @@ func brokerError(err error) error {
 	switch {
 	case err == nil || errors.As(err, new(*pipeline.Halt)):
 		return err
-	case broker.IsRefusal(err):
-		return refusal{err}
+	case failure.KindOf(err) == failure.Refusal:
+		return failure.Refusal.Mark(err)
 	}
 	return unreachable{err}
 }

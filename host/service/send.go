@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/codec"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -38,7 +38,7 @@ func (h steering) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcom
 	}
 	for i, err := range to.client.Send(ctx, request.Target, raws) {
 		if err != nil {
-			sent[i].Failure = h.failure(err, !broker.IsBadMessage(err))
+			sent[i].Failure = h.failure(err, failure.KindOf(err) != failure.BadMessage)
 		}
 	}
 	r.recordSent(ctx, request, response.Outcomes)
