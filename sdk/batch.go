@@ -12,12 +12,9 @@ import (
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// A call answers with what it has once it passes either bound, and the host sends the rest again. So a slow component
-// is never taken for a hung one, and a batch that inflates stays within memory.
-const (
-	answerAfter = time.Second
-	answerBytes = 32 << 20
-)
+// A call answers with what it has after answerAfter, or once its answer is large, and the host sends the rest again.
+// So a slow component is never taken for a hung one, and a batch that inflates stays within memory.
+const answerAfter = time.Second
 
 // batch is one Convert or Write call.
 type batch struct {
@@ -60,28 +57,31 @@ func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.Bat
 	if err != nil {
 		return nil, err
 	}
-	b, size := s.newBatch(ctx, request), 0
+	b, room := s.newBatch(ctx, request), pb.AnswerBound(request.AnswerBytes)
 	messages, slab := b.messages(), make([]pb.Outcome, len(request.Messages))
 	outcomes := make([]*pb.Outcome, 0, len(messages))
 	for i := range messages {
 		outcome, before := &slab[i], maphash.Bytes(seed, messages[i].Body)
-		err := convert(ctx, chain, &messages[i], func(m *Message) {
-			size += len(m.Body)
-			outcome.Messages = append(outcome.Messages, m.converted(before))
+		err := convert(ctx, chain, &messages[i], func(m *Message, failed error) {
+			room -= len(m.Body) + pb.PartBytes
+			answer := m.converted(before)
+			answer.Failure = toFailure(failed)
+			outcome.Messages = append(outcome.Messages, answer)
 		})
 		if err != nil {
 			outcome.Messages, outcome.Failure = nil, toFailure(err)
 		}
 		outcomes = append(outcomes, outcome)
-		if outcome.Failure.GetPassing() || size > answerBytes || time.Until(b.due) < 0 {
+		if willRetry(err) || room <= 0 || time.Until(b.due) < 0 {
 			break
 		}
 	}
 	return b.respond(outcomes)
 }
 
-// convert yields whatever is left of m at the end of the chain.
-func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Message)) error {
+// convert yields whatever is left of m at the end of the chain. A bad part of a split is yielded with its error, so that
+// the other parts go on.
+func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Message, error)) error {
 	for i, in := range chain {
 		if err := in.call(ctx, m); err != nil {
 			return err
@@ -96,12 +96,15 @@ func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Mes
 				part.inherit(m)
 			}
 			if err := convert(ctx, chain[i+1:], part, yield); err != nil {
-				return err
+				if len(parts) == 1 || willRetry(err) {
+					return err
+				}
+				yield(part, err)
 			}
 		}
 		return nil
 	}
-	yield(m)
+	yield(m, nil)
 	return nil
 }
 

@@ -27,5 +27,6 @@
 // # Errors
 //
 // An error or a panic fails that one message, and the service's error policy decides its fate. Wrap an error in
-// [Passing] when the message is not to blame.
+// [Passing] when the message is not to blame, in [RetryAfter] when the destination also asks for a wait, and in
+// [Uncertain] when there is no telling.
 package sdk

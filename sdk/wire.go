@@ -4,6 +4,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"strings"
+	"time"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -65,17 +66,23 @@ func toFailure(err error) *pb.Failure {
 	if err == nil {
 		return nil
 	}
-	reason := err.Error()
-	f := &pb.Failure{Reason: validText(reason[:min(len(reason), maxReason)]), Passing: IsPassing(err)}
-	if known, ok := errors.AsType[*failure](err); ok {
-		f.Attempts = known.attempts
+	reason, mark := err.Error(), markOf(err)
+	wait := mark.retryAfter.Milliseconds()
+	if mark.retryAfter%time.Millisecond > 0 {
+		wait++ // never too early
 	}
-	return f
+	return &pb.Failure{
+		Reason:  validText(reason[:min(len(reason), maxReason)]),
+		Passing: mark.passing, Uncertain: mark.uncertain, RetryAfterMs: wait, Attempts: mark.attempts,
+	}
 }
 
 func fromFailure(f *pb.Failure) error {
 	if f == nil {
 		return nil
 	}
-	return &failure{error: errors.New(f.Reason), passing: f.Passing, attempts: f.Attempts}
+	return &failure{
+		error:   errors.New(f.Reason),
+		passing: f.Passing, uncertain: f.Uncertain, retryAfter: pb.Milliseconds(f.RetryAfterMs), attempts: f.Attempts,
+	}
 }

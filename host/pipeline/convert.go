@@ -63,6 +63,12 @@ func (j *Job) converted(outcomes []*pb.Outcome) {
 			j.blame(outcome.Failure.Reason)
 			return
 		}
+		for _, m := range outcome.Messages {
+			if m.Failure != nil {
+				j.blame(m.Failure.Reason)
+				return
+			}
+		}
 	}
 	j.stages++
 	if len(outcomes) == 1 && len(outcomes[0].Messages) == 1 {

@@ -30,7 +30,12 @@ type Batch struct {
 	Messages []*pb.Message
 	// Metadata gives sections of it, if the plugin needs them. It is called only during Call, by one goroutine at a time.
 	Metadata func(i int, s pb.Sections) *pb.Metadata
+	// AnswerBytes, if above 0, asks converters to start no further message once their answer is this large. Each message
+	// in it counts for its body and pb.PartBytes.
+	AnswerBytes int
 }
+
+func (b Batch) answerBytes() uint64 { return uint64(max(b.AnswerBytes, 0)) }
 
 // Group is what one call covers: a sink, or converters that follow each other and share a binary.
 type Group struct {
@@ -120,7 +125,7 @@ func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 		return nil, err
 	}
 	r := g.binary.registry
-	request := &pb.BatchRequest{Instances: g.ids, Messages: b.withMetadata(sections), Batch: r.lastID.Add(1)}
+	request := &pb.BatchRequest{Instances: g.ids, Messages: b.withMetadata(sections), Batch: r.lastID.Add(1), AnswerBytes: b.answerBytes()}
 	withdraw := r.batches.offer(request.Batch, b)
 
 	method := p.plugin.Convert
@@ -153,29 +158,36 @@ func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 	return response.Outcomes, nil
 }
 
-// vet makes an outcome one that the pipeline can rely on: a failure with a reason, or messages of a known type.
+// vet makes an outcome one that the pipeline can rely on: a failure with a reason, or messages of a known type. In a
+// split, a bad part stands in its place, with a failure that has a reason and nothing else.
 func (g *Group) vet(outcome *pb.Outcome, produces pb.Type) {
 	if outcome.Failure != nil {
-		outcome.Messages = nil
-		if outcome.Failure.Reason == "" {
-			outcome.Failure.Reason = g.Name() + ": it failed, and gave no reason"
-		}
+		outcome.Messages, outcome.Failure.Reason = nil, g.reasonOf(outcome.Failure)
 		return
 	}
 	for _, m := range outcome.Messages {
 		if g.kind == pb.Kind_KIND_SINK {
-			m.Type = cmp.Or(m.Type, pb.Type_TYPE_BINARY)
+			m.Type, m.Failure = cmp.Or(m.Type, pb.Type_TYPE_BINARY), nil
 		}
-		var problem string
+		var reason string
 		switch {
+		case m.Failure != nil:
+			reason = g.reasonOf(m.Failure)
 		case m.Type < pb.Type_TYPE_STRING || m.Type > pb.Type_TYPE_BINARY:
-			problem = "it gave a message without a valid type"
+			reason = g.Name() + ": it gave a message without a valid type"
 		case produces != pb.Type_TYPE_UNSPECIFIED && m.Type != produces:
-			problem = fmt.Sprintf("it declares that it produces %s, and gave %s", produces.Name(), m.Type.Name())
+			reason = fmt.Sprintf("%s: it declares that it produces %s, and gave %s", g.Name(), produces.Name(), m.Type.Name())
 		default:
 			continue
 		}
-		outcome.Messages, outcome.Failure = nil, &pb.Failure{Reason: g.Name() + ": " + problem}
-		return
+		if len(outcome.Messages) == 1 || g.kind == pb.Kind_KIND_SINK {
+			outcome.Messages, outcome.Failure = nil, &pb.Failure{Reason: reason}
+			return
+		}
+		m.Failure = &pb.Failure{Reason: reason}
 	}
+}
+
+func (g *Group) reasonOf(f *pb.Failure) string {
+	return cmp.Or(f.Reason, g.Name()+": it failed, and gave no reason")
 }

@@ -25,6 +25,35 @@ func TestBadMessagesFailAlone(t *testing.T) {
 	}
 }
 
+func TestBadPartsStandInTheirPlace(t *testing.T) {
+	g := &Group{kind: pb.Kind_KIND_CONVERTER, instances: []*Instance{{use: Use{Name: "c"}}}}
+	outcome := &pb.Outcome{Messages: []*pb.Message{
+		{Type: pb.Type_TYPE_JSON}, {Failure: &pb.Failure{Passing: true, Uncertain: true, RetryAfterMs: 1}}, {Type: pb.Type_TYPE_STRING},
+	}}
+	g.vet(outcome, pb.Type_TYPE_JSON)
+	want := &pb.Outcome{Messages: []*pb.Message{
+		{Type: pb.Type_TYPE_JSON},
+		{Failure: &pb.Failure{Reason: "c: it failed, and gave no reason"}},
+		{Type: pb.Type_TYPE_STRING, Failure: &pb.Failure{Reason: "c: it declares that it produces JSON, and gave STRING"}},
+	}}
+	if !proto.Equal(outcome, want) {
+		t.Errorf("got %v", outcome)
+	}
+}
+
+func TestAnswersKeepToTheBytesAskedFor(t *testing.T) {
+	r := newRig(t).open()
+	stage := r.puppet()
+	b := batchOf("1", "2", "3", "4")
+	b.AnswerBytes = 2 * pb.PartBytes
+	if outcomes := must(stage.Call(t.Context(), b)); len(outcomes) != 2 {
+		t.Errorf("got %d outcomes", len(outcomes))
+	}
+	if outcomes := must(stage.isolate(t.Context(), b, true)); len(outcomes) != 2 {
+		t.Errorf("one at a time, got %d outcomes", len(outcomes))
+	}
+}
+
 func TestRefusedParameters(t *testing.T) {
 	r := newRig(t).open()
 	for parameters, want := range map[string]string{`{"suffix":"no"}`: "will not do", `{"exit":true}`: "status 7"} {

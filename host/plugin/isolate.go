@@ -18,8 +18,8 @@ import (
 const (
 	// quarantine is how long a group keeps to its own process after a message has been convicted: more may follow.
 	quarantine = time.Minute
-	// A call that goes one message at a time answers with what it has once it passes either bound.
-	siftTime, siftBytes = 10 * time.Second, 32 << 20
+	// A call that goes one message at a time answers with what it has after this long.
+	siftTime = 10 * time.Second
 	// controlStep lengthens the idle time before each further attempt.
 	controlStep = 50 * time.Millisecond
 	// longestStreak is how many different messages in a row may be convicted. With one more, it is the plugin that is
@@ -88,7 +88,7 @@ func take(ctx context.Context, slots chan<- struct{}) error {
 
 func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	var outcomes []*pb.Outcome
-	due, size := time.Now().Add(siftTime), 0
+	due, room := time.Now().Add(siftTime), pb.AnswerBound(b.answerBytes())
 	for i := range b.Messages {
 		outcome, convicted, err := g.try(ctx, b.only(i))
 		if err != nil && i == 0 {
@@ -99,10 +99,10 @@ func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 		}
 		outcomes = append(outcomes, outcome)
 		for _, m := range outcome.Messages {
-			size += len(m.Body)
+			room -= len(m.Body) + pb.PartBytes
 		}
-		halts := outcome.Failure.GetPassing() || outcome.Failure != nil && g.kind == pb.Kind_KIND_SINK
-		if convicted || halts || size > siftBytes || time.Now().After(due) {
+		halts := outcome.Failure.GetPassing() || outcome.Failure.GetUncertain() || outcome.Failure != nil && g.kind == pb.Kind_KIND_SINK
+		if convicted || halts || room <= 0 || time.Now().After(due) {
 			break
 		}
 	}

@@ -43,7 +43,11 @@ func (b Batch) complete(i int, answers []*pb.Message) {
 
 // only gives the batch of the one message i.
 func (b Batch) only(i int) Batch {
-	return Batch{Messages: b.Messages[i : i+1], Metadata: func(_ int, s pb.Sections) *pb.Metadata { return b.metadataOf(i, s) }}
+	return Batch{
+		Messages:    b.Messages[i : i+1],
+		Metadata:    func(_ int, s pb.Sections) *pb.Metadata { return b.metadataOf(i, s) },
+		AnswerBytes: b.AnswerBytes,
+	}
 }
 
 // batches serves the metadata of the batches that plugins are working on.

@@ -52,6 +52,10 @@ func Golden(t testing.TB, name, got string) {
 // String writes the outcome as it stands in a golden file.
 func (o Outcome) String() string {
 	switch {
+	case sdk.RetryDelay(o.Err) > 0:
+		return fmt.Sprintf("outage for %v: %v\n", sdk.RetryDelay(o.Err), o.Err)
+	case sdk.IsUncertain(o.Err):
+		return "uncertain: " + o.Err.Error() + "\n"
 	case sdk.IsPassing(o.Err):
 		return "outage: " + o.Err.Error() + "\n"
 	case o.Err != nil:
@@ -68,6 +72,9 @@ func (o Outcome) String() string {
 
 // String writes the message as it stands in a golden file: its type and body, then a line for everything else.
 func (m Message) String() string {
+	if m.Err != nil {
+		return "failed part: " + m.Err.Error() + "\n"
+	}
 	var text strings.Builder
 	if utf8.ValidString(m.Body) && !strings.ContainsFunc(m.Body, func(r rune) bool { return r < ' ' }) && m.Body == strings.TrimSpace(m.Body) && m.Body != "" {
 		fmt.Fprintf(&text, "%s %s\n", m.Type.Name(), m.Body)

@@ -23,6 +23,9 @@ type Message struct {
 	Fields map[string]any
 	// Headers are what the host derives: the JMS headers, routingKey and sdk.MessageKey.
 	Headers map[string]any
+
+	// Err is set only in the outcome of a [Chain], on a part of a split that a later converter has failed.
+	Err error
 }
 
 // Text makes a message of type STRING.
@@ -48,6 +51,7 @@ func fromWire(w *pb.Message) Message {
 		Body: string(w.Body), Type: w.Type, ContentType: w.ContentType, Topic: w.Topic,
 		Properties: natives(w.Metadata.GetProperties()), Annotations: natives(w.Metadata.GetAnnotations()),
 		Fields: natives(w.Metadata.GetFields()), Headers: natives(w.Metadata.GetHeaders()),
+		Err: fromFailure(w.Failure),
 	}
 }
 
@@ -78,7 +82,7 @@ func toFailure(err error) *pb.Failure {
 	if err == nil {
 		return nil
 	}
-	return &pb.Failure{Reason: err.Error(), Passing: sdk.IsPassing(err)}
+	return &pb.Failure{Reason: err.Error(), Passing: sdk.IsPassing(err), Uncertain: sdk.IsUncertain(err), RetryAfterMs: sdk.RetryDelay(err).Milliseconds()}
 }
 
 func fromFailure(f *pb.Failure) error {
@@ -86,7 +90,9 @@ func fromFailure(f *pb.Failure) error {
 	case f == nil:
 		return nil
 	case f.Passing:
-		return sdk.Passing(errors.New(f.Reason))
+		return sdk.RetryAfter(errors.New(f.Reason), pb.Milliseconds(f.RetryAfterMs))
+	case f.Uncertain:
+		return sdk.Uncertain(errors.New(f.Reason))
 	}
 	return errors.New(f.Reason)
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/sluice-gateway/sluice/sdk"
 )
 
-// instanceID names the only instance of each server.
+// instanceID names the first instance of each server. Only a chain has more.
 const instanceID = 1
 
 // Instance is one configured use of a component. It is closed when the test ends.
@@ -36,6 +36,7 @@ type Instance struct {
 	t         testing.TB
 	plugin    pb.PluginClient
 	host      *host
+	ids       []uint64
 	component *pb.Component
 	plan      *sdk.Plan
 	close     func() error
@@ -54,35 +55,65 @@ func New(t testing.TB, component *sdk.Component, parameters string) *Instance {
 // Configure is New for a test that expects a refusal, or that sets what sdk.SettingOf gives. setting may be nil.
 func Configure(t testing.TB, component *sdk.Component, parameters string, setting *sdk.Setting) (*Instance, error) {
 	t.Helper()
+	return configure(t, setting, Step{component, parameters})
+}
+
+// Step is one converter of a [Chain], with parameters as for [New].
+type Step struct {
+	Component  *sdk.Component
+	Parameters string
+}
+
+// Chain is New for converters that follow each other, and run in one call as those of one plugin do.
+func Chain(t testing.TB, first Step, rest ...Step) *Instance {
+	t.Helper()
+	in, err := configure(t, nil, append([]Step{first}, rest...)...)
+	if err != nil {
+		t.Fatalf("a converter refused its parameters: %v", err)
+	}
+	return in
+}
+
+func configure(t testing.TB, setting *sdk.Setting, steps ...Step) (*Instance, error) {
+	t.Helper()
 	conn := loopback{}
 	in := &Instance{t: t, plugin: pb.NewPluginClient(conn)}
 	in.host = newHost(in)
-	pb.RegisterPluginServer(conn, sdk.NewServer(conn, component))
+	var components []*sdk.Component
+	for _, step := range steps {
+		components = append(components, step.Component)
+	}
+	pb.RegisterPluginServer(conn, sdk.NewServer(conn, components...))
 	pb.RegisterHostServer(conn, in.host)
 	pb.RegisterBatchesServer(conn, in.host)
+	in.close = sync.OnceValue(func() (all error) {
+		for _, id := range in.ids {
+			_, err := in.plugin.Close(context.Background(), &pb.InstanceRequest{Instance: id})
+			all = errors.Join(all, err)
+		}
+		return all
+	})
+	t.Cleanup(in.Close)
 
 	description, err := in.plugin.Describe(t.Context(), &pb.DescribeRequest{})
 	if err != nil {
 		t.Fatalf("the component cannot describe itself: %v", err)
 	}
-	in.component = description.Components[0]
 	if setting == nil {
 		setting = &sdk.Setting{Service: "test", PollIntervalMs: 1000, PollTimeoutMs: 60_000}
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	configured, err := in.plugin.Configure(ctx, &pb.ConfigureRequest{
-		Instance: instanceID, Kind: in.component.Kind, Name: in.component.Name, Parameters: parameters, Setting: setting,
-	})
-	if err != nil {
-		return nil, errors.New(status.Convert(err).Message())
+	for i, c := range description.Components {
+		id := instanceID + uint64(i)
+		configured, err := in.plugin.Configure(ctx, &pb.ConfigureRequest{
+			Instance: id, Kind: c.Kind, Name: c.Name, Parameters: steps[i].Parameters, Setting: setting,
+		})
+		if err != nil {
+			return nil, errors.New(status.Convert(err).Message())
+		}
+		in.ids, in.component, in.plan = append(in.ids, id), c, configured.Plan
 	}
-	in.plan = configured.Plan
-	in.close = sync.OnceValue(func() error {
-		_, err := in.plugin.Close(context.Background(), &pb.InstanceRequest{Instance: instanceID})
-		return err
-	})
-	t.Cleanup(in.Close)
 	return in, nil
 }
 
@@ -100,7 +131,7 @@ func (in *Instance) Description() *pb.Component { return in.component }
 type Outcome struct {
 	// Messages are what a converter passes on, or a sink's result.
 	Messages []Message
-	// Err is why it failed. sdk.IsPassing tells an outage from a bad message.
+	// Err is why it failed. sdk.IsPassing and sdk.IsUncertain tell the other kinds from a bad message.
 	Err error
 }
 
@@ -139,7 +170,7 @@ func (in *Instance) batch(messages []Message) ([]Outcome, error) {
 	}
 	var outcomes []Outcome
 	for len(outcomes) < len(messages) {
-		request := &pb.BatchRequest{Instances: []uint64{instanceID}}
+		request := &pb.BatchRequest{Instances: in.ids}
 		var metadata []*pb.Metadata
 		for _, m := range messages[len(outcomes):] {
 			w := m.wire()
