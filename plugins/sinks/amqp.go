@@ -92,7 +92,8 @@ func (s *amqpSink) send(ctx context.Context, targets map[string]*sending) {
 	group.SetLimit(concurrentTargets)
 	for name, to := range targets {
 		target := &sdk.Target{Name: name, Topic: s.TargetType == "TOPIC", Exchange: s.Exchange}
-		target.Create = !target.Topic && !strings.Contains(s.TargetName, "${")
+		target.Fixed = !strings.Contains(s.TargetName, "${")
+		target.Create = target.Fixed && !target.Topic
 		group.Go(func() error {
 			to.errs = sdk.Send(ctx, s.SharedConfigName, target, to.messages...)
 			return nil

@@ -33,7 +33,7 @@ func TestAMQPKeepsOrderPerTargetAndReportsPerMessage(t *testing.T) {
 	got := map[string]string{}
 	for _, s := range sink.Sent() {
 		got[s.Target.Name] += s.Message.Body
-		if s.SharedConfig != "other" || s.Target.Create || s.Target.Topic {
+		if s.SharedConfig != "other" || s.Target.Create || s.Target.Fixed || s.Target.Topic {
 			t.Errorf("sent to %v on %q", s.Target, s.SharedConfig)
 		}
 	}
@@ -52,6 +52,14 @@ func TestAMQPKeepsTheBodyKindAndDropsTheUserID(t *testing.T) {
 	}
 	if m := sent[1].Message; m.Type != sdk.Binary || m.Body != "\x00\xff" {
 		t.Errorf("got %v", m)
+	}
+}
+
+func TestAMQPSaysThatAPlainNameIsFixed(t *testing.T) {
+	sink := use(t, "$AMQP", object{"targetName": "out", "targetType": "TOPIC"})
+	writeAll(t, sink, sdktest.Text("a"))
+	if target := sink.Sent()[0].Target; !target.Fixed || target.Create {
+		t.Errorf("sent to %v", target)
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 
 type execParameters struct {
 	Command   []string              `json:"command" jsonschema:"required,minItems=1" jsonschema_description:"The program and its arguments, as they are: there is no shell and there are no placeholders. Its environment has SLUICE_MESSAGE_KEY, SLUICE_TOPIC, SLUICE_CONTENT_TYPE, SLUICE_PROPERTIES (a JSON object), and SLUICE_PROPERTY_name for each property whose name is all letters, digits and underscores."`
-	TimeoutMs int64                 `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"After this long the command and its children are killed, and the message fails."`
+	TimeoutMs int64                 `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"After this long the command and its children are killed, which is an outage."`
 	Dir       sdk.Path              `json:"dir" jsonschema_description:"The working directory, where a relative path to the program also starts. Left out, it is the plugin's own."`
 	Env       map[string]sdk.Secret `json:"env" jsonschema_description:"Further environment variables."`
 }
@@ -77,9 +77,24 @@ func (s *execSink) Write(ctx context.Context, m *sdk.Message) error {
 	case ctx.Err() != nil:
 		return sdk.Passing(ctx.Err())
 	case running.Err() != nil:
-		return fmt.Errorf("the command was killed after %d ms (timeoutMs)%s", s.TimeoutMs, stderr.reason())
+		return sdk.Passing(fmt.Errorf("the command was killed after %d ms (timeoutMs)%s", s.TimeoutMs, stderr.reason()))
 	default:
-		return fmt.Errorf("%w%s", err, stderr.reason())
+		return classifyExit(fmt.Errorf("%w%s", err, stderr.reason()))
+	}
+}
+
+// exitTemporaryFailure is EX_TEMPFAIL of sysexits.h, by which a command asks to be tried again.
+const exitTemporaryFailure = 75
+
+// classifyExit blames the message only for a status that the command chose. A signal may have come from outside.
+func classifyExit(err error) error {
+	switch exit, ended := errors.AsType[*exec.ExitError](err); {
+	case !ended || exit.ExitCode() == exitTemporaryFailure:
+		return sdk.Passing(err)
+	case !exit.Exited():
+		return sdk.Uncertain(err)
+	default:
+		return err
 	}
 }
 

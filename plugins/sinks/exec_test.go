@@ -49,6 +49,8 @@ func TestExecOffersPropertiesAsText(t *testing.T) {
 func TestExecFailures(t *testing.T) {
 	t.Setenv("SLUICE_MAX_MESSAGE_BYTES", "1000")
 	wantError(t, script(t, "yes | head -c 100000 >&2; echo no stock >&2; exit 3"), sdktest.Text(""), bad, "no stock")
+	wantError(t, script(t, "echo locked >&2; exit 75"), sdktest.Text(""), passing, "locked")
+	wantError(t, script(t, "kill -KILL $$"), sdktest.Text(""), uncertain, "killed")
 	wantError(t, script(t, "yes"), sdktest.Text(""), bad, "host.limits.messageBytes")
 	wantError(t, script(t, "true"), with("big", strings.Repeat("x", 2<<20)), bad, "too large")
 	writeAll(t, script(t, "true"), sdktest.Text(strings.Repeat("unread", 100000)))
@@ -70,7 +72,7 @@ func TestExecTimeoutKillsChildren(t *testing.T) {
 	check(t, err)
 	defer held.Close()
 	sink := use(t, "$Exec", object{"command": []string{"sh", "-c", `sleep 1000 >"$0" & wait`, pipe}, "timeoutMs": 500})
-	wantError(t, sink, sdktest.Text(""), bad, "timeoutMs")
+	wantError(t, sink, sdktest.Text(""), passing, "timeoutMs")
 	check(t, syscall.SetNonblock(int(held.Fd()), false))
 	_, err = io.ReadAll(held) // ends only when the child is gone
 	check(t, err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"strings"
@@ -22,8 +21,8 @@ type httpParameters struct {
 	URL            sdk.Secret            `json:"url" jsonschema:"required" jsonschema_description:"An http or https URL. Its path and query may have ${name} placeholders, whose values are percent-encoded."`
 	Method         string                `json:"method" jsonschema:"enum=POST,enum=PUT,enum=PATCH,enum=DELETE,enum=GET,default=POST" jsonschema_description:"The method. GET sends no body."`
 	Headers        map[string]sdk.Secret `json:"headers" jsonschema_description:"Further headers. Values may have placeholders, whose control characters are percent-encoded."`
-	TimeoutMs      int64                 `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"How long a request may take. Once connected, passing it fails the message."`
-	OutageStatuses []int                 `json:"outageStatuses" jsonschema_description:"The statuses that hold the message for another try, as a missing or lost connection does. Any other outside 2xx fails it. Left out, they are 401, 403, 429, 502 and 503."`
+	TimeoutMs      int64                 `json:"timeoutMs" jsonschema:"default=30000,minimum=1" jsonschema_description:"How long a request may take. Passing it is an outage."`
+	OutageStatuses []int                 `json:"outageStatuses" jsonschema_description:"The statuses that hold the message for another try, as a timeout or a lost connection does. With one of them, Retry-After stops all requests for up to an hour. Left out, they are 401, 403, 407, 408, 425, 429, and 501 to 599. Any other outside 2xx fails the message. 500 is tried a few times first, as are redirects, 404, 405 and 410 if the url has no placeholders."`
 	Overlap        int                   `json:"overlap" jsonschema:"default=1,minimum=1" jsonschema_description:"How many requests may be under way at once. Above 1 they can arrive in any order. At 1, each consumer or execution has one."`
 	TLS            tlsParameters         `json:"tls" jsonschema_description:"Settings for https."`
 }
@@ -35,12 +34,12 @@ type httpSink struct {
 	client  *http.Client
 	slots   chan struct{}
 	limit   int
+	wait    requestedWait
+	// outages holds the first outage that each batch of overlapped requests has met.
+	outages batches[atomic.Pointer[error]]
 }
 
 func newHTTP(_ context.Context, p httpParameters) (*httpSink, error) {
-	if p.OutageStatuses == nil {
-		p.OutageStatuses = []int{401, 403, 429, 502, 503}
-	}
 	s := &httpSink{httpParameters: p, headers: map[string]sdk.Template{}, slots: make(chan struct{}, max(p.Overlap, 1)), limit: sdk.HostLimits().MessageBytes}
 	// None of these errors quotes a value: any of them may hold a secret.
 	fixed, _, templated := strings.Cut(string(p.URL), "${")
@@ -80,13 +79,30 @@ func (s *httpSink) Write(ctx context.Context, m *sdk.Message) error {
 	if s.Overlap <= 1 {
 		return s.exchange(request, m)
 	}
+	return s.start(ctx, request, m)
+}
+
+// start makes the request in the background once a slot is free, unless its batch has met an outage by then.
+func (s *httpSink) start(ctx context.Context, request *http.Request, m *sdk.Message) error {
+	outage, finish := s.outages.join(ctx)
 	s.slots <- struct{}{}
+	if err := outage.Load(); err != nil {
+		<-s.slots
+		return *err
+	}
 	outcome := make(chan error, 1)
 	go func() {
-		outcome <- s.exchange(request, m)
+		err := s.exchange(request, m)
+		if sdk.IsPassing(err) {
+			outage.CompareAndSwap(nil, &err)
+		}
 		<-s.slots
+		outcome <- err
 	}()
-	m.Confirm(func(context.Context) error { return <-outcome })
+	m.Confirm(func(context.Context) error {
+		finish()
+		return <-outcome
+	})
 	return nil
 }
 
@@ -147,29 +163,36 @@ func escapeForHeader(s string) string {
 
 // exchange makes the request, and sets m's result.
 func (s *httpSink) exchange(request *http.Request, m *sdk.Message) error {
+	if err := s.wait.remaining(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(request.Context(), sdk.Milliseconds(s.TimeoutMs))
 	defer cancel()
-	var connected atomic.Bool
-	response, err := s.client.Do(request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { connected.Store(false) },
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	})))
+	response, err := s.client.Do(request.WithContext(ctx))
 	answer, host := output{limit: s.limit}, request.URL.Host
 	if err == nil {
 		defer response.Body.Close()
+		if s.isOutage(response.StatusCode) {
+			// The wait begins before the body is read, which may be slow. Reading it lets the connection be used again.
+			outage := s.wait.begin(response.Header, fmt.Errorf("%s answered %s", host, response.Status))
+			_, _ = io.Copy(&answer, response.Body)
+			return outage
+		}
 		_, err = io.Copy(&answer, response.Body)
 	} else if quoting, ok := errors.AsType[*url.Error](err); ok {
 		err = quoting.Err // without the URL
 	}
 	switch {
-	case response != nil && slices.Contains(s.OutageStatuses, response.StatusCode):
-		return sdk.Passing(fmt.Errorf("%s answered %s", host, response.Status))
 	case response != nil && response.StatusCode/100 != 2:
-		return fmt.Errorf("%s answered %s: %.300q", host, response.Status, bytes.TrimSpace(answer.body))
+		err = fmt.Errorf("%s answered %s: %.300q", host, response.Status, bytes.TrimSpace(answer.body))
+		if s.isUncertain(response.StatusCode) {
+			return sdk.Uncertain(err)
+		}
+		return err
 	case answer.err != nil:
 		return answer.err
-	case err != nil && connected.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("%s did not answer within %d ms (timeoutMs)", host, s.TimeoutMs)
+	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return sdk.Passing(fmt.Errorf("%s did not answer within %d ms (timeoutMs)", host, s.TimeoutMs))
 	case err != nil:
 		return sdk.Passing(fmt.Errorf("no connection to %s: %w", host, err))
 	}

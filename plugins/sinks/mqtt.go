@@ -61,7 +61,8 @@ func newMQTT(ctx context.Context, p mqttParameters) (*mqttSink, error) {
 
 func (s *mqttSink) Write(ctx context.Context, m *sdk.Message) error {
 	if s.Topic == "" && m.Topic == "" {
-		return errors.New("the message has no topic: set the parameter topic, or give the service a topic template")
+		// This is the configuration's fault, unless a converter gives a topic to other messages.
+		return sdk.Uncertain(errors.New("the message has no topic: set the parameter topic, or give the service a topic template"))
 	}
 	topic, err := s.topic.Fill(m, nil)
 	if err != nil {

@@ -152,10 +152,12 @@ func TestMQTTTopicTemplateAndDontRetain(t *testing.T) {
 func TestMQTTFailsOnlyTheBadMessage(t *testing.T) {
 	t.Parallel()
 	sink := use(t, "$MQTT", newMosquitto(t).start(t).parameters("mqtt"))
-	for topic, want := range map[string]string{"": "no topic", "a/+": "wildcard", "a\x00": "control", "secret/a": "not authorized"} {
+	for topic, want := range map[string]string{"a/+": "wildcard", "a\x00": "control"} {
 		wantError(t, sink, sdktest.Message{Topic: topic}, bad, want)
 		writeAll(t, sink, numbered(1)...)
 	}
+	wantError(t, sink, sdktest.Message{}, uncertain, "no topic")
+	wantError(t, sink, sdktest.Message{Topic: "secret/a"}, passing, "not authorized")
 	wantError(t, sink, sdktest.Message{Topic: "a", Body: strings.Repeat("x", 200000)}, bad, "allows 200000")
 }
 
@@ -212,13 +214,10 @@ func TestMQTTWithADifficultServer(t *testing.T) {
 			return nil
 		case "poison":
 			return &packets.Disconnect{ReasonCode: packets.DisconnectTopicNameInvalid, Properties: &packets.Properties{}}
-		case "quota":
-			ack.ReasonCode = packets.PubackQuotaExceeded
 		}
 		return ack
 	})}
 	sink, good, poison := use(t, "$MQTT", parameters), sdktest.Message{Topic: "a"}, sdktest.Message{Topic: "poison"}
-	wantError(t, sink, sdktest.Message{Topic: "quota"}, passing, "0x97")
 	if got := sink.Batch(good, poison, good); got[0].Err != nil || !sdk.IsPassing(got[1].Err) || !sdk.IsPassing(got[2].Err) {
 		t.Errorf("at first, got %v", got)
 	}
@@ -230,6 +229,25 @@ func TestMQTTWithADifficultServer(t *testing.T) {
 	wantError(t, use(t, "$MQTT", parameters), good, passing, "0x86")
 	parameters["password"], parameters["timeoutMs"] = "s3cret", 500
 	wantError(t, use(t, "$MQTT", parameters), sdktest.Message{Topic: "silence"}, passing, "timeoutMs")
+}
+
+func TestMQTTBlamesOnlyOnEvidence(t *testing.T) {
+	t.Parallel()
+	// The body is the reason code.
+	sink := use(t, "$MQTT", object{"username": "me", "password": "s3cret", "url": scripted(t, func(p *packets.Publish) packets.Packet {
+		if p.Topic == "disconnect" {
+			return &packets.Disconnect{ReasonCode: p.Payload[0], Properties: &packets.Properties{}}
+		}
+		return &packets.Puback{PacketID: p.PacketID, ReasonCode: p.Payload[0], Properties: &packets.Properties{}}
+	})})
+	for code, want := range map[byte]kind{
+		0x90: bad, 0x95: bad, 0x99: bad, 0x81: uncertain, 0x82: uncertain,
+		0x80: passing, 0x83: passing, 0x87: passing, 0x91: passing, 0x97: passing, 0xEE: passing,
+	} {
+		for _, topic := range []string{"puback", "disconnect"} {
+			wantError(t, sink, sdktest.Message{Topic: topic, Body: string([]byte{code})}, want, fmt.Sprintf("0x%02X", code))
+		}
+	}
 }
 
 func BenchmarkMQTT(b *testing.B) {

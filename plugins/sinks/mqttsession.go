@@ -3,6 +3,7 @@ package sinks
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/sluice-gateway/sluice/sdk"
 )
 
 // mqttSession is one connection that only publishes, at QoS 1. It uses paho's packets but not its client, which either
@@ -37,8 +40,22 @@ type mqttSession struct {
 	suspects int
 }
 
-// mqttRefusal is an error that the message is to blame for.
+// mqttRefusal is an error that the message is, or may be, to blame for.
 type mqttRefusal struct{ error }
+
+func (r mqttRefusal) Unwrap() error { return r.error }
+
+// refusal gives err as an mqttRefusal if the reason code points to a message, and otherwise nil. PUBACK and DISCONNECT
+// share their codes.
+func refusal(code byte, err error) error {
+	switch code {
+	case packets.DisconnectTopicNameInvalid, packets.DisconnectPacketTooLarge, packets.DisconnectPayloadFormatInvalid:
+		return mqttRefusal{err}
+	case packets.DisconnectMalformedPacket, packets.DisconnectProtocolError:
+		return mqttRefusal{sdk.Uncertain(err)}
+	}
+	return nil
+}
 
 const (
 	mqttWindow     = 1024
@@ -195,10 +212,7 @@ func verdict(p *packets.Puback) error {
 		return nil
 	}
 	err := fmt.Errorf("the MQTT server refused the message: %s", reason(p.ReasonCode, p.Reason(), p.Properties))
-	if p.ReasonCode == packets.PubackQuotaExceeded {
-		return err
-	}
-	return mqttRefusal{err}
+	return cmp.Or(refusal(p.ReasonCode, err), err)
 }
 
 func (s *mqttSession) settle(id uint16, verdict error) {
@@ -214,10 +228,8 @@ func (s *mqttSession) settle(id uint16, verdict error) {
 // hungUp blames a message if the reason points to one, and only one was under way.
 func (s *mqttSession) hungUp(p *packets.Disconnect) error {
 	err := fmt.Errorf("the MQTT server closed the connection: %s", reason(p.ReasonCode, p.Reason(), p.Properties))
-	switch p.ReasonCode {
-	case packets.DisconnectMalformedPacket, packets.DisconnectProtocolError, packets.DisconnectTopicNameInvalid,
-		packets.DisconnectPacketTooLarge, packets.DisconnectPayloadFormatInvalid:
-	default:
+	refused := refusal(p.ReasonCode, err)
+	if refused == nil {
 		return err
 	}
 	var open []*chan error
@@ -228,7 +240,7 @@ func (s *mqttSession) hungUp(p *packets.Disconnect) error {
 	}
 	if len(open) == 1 {
 		s.end(err) // first, so that the next message finds the session over
-		*open[0] <- mqttRefusal{err}
+		*open[0] <- refused
 	} else {
 		s.suspects = len(open)
 	}

@@ -7,7 +7,7 @@ import "github.com/sluice-gateway/sluice/sdk"
 func All() []*sdk.Component {
 	return []*sdk.Component{
 		sdk.NewSink("$MQTT", newMQTT).
-			Summary("Publishes the body with MQTT 5 at QoS 1, retained unless the service has dontRetainValue."),
+			Summary("Publishes the body with MQTT 5 at QoS 1, retained unless the service has dontRetainValue. A refusal is an outage, unless it is of the topic name, the payload or its size."),
 		sdk.NewSink("$HTTP", newHTTP).
 			Summary("Sends the body in a request with a stable Idempotency-Key. The response is the result; redirects are not followed."),
 		sdk.NewSink("$AMQP", newAMQP).
@@ -15,6 +15,6 @@ func All() []*sdk.Component {
 		sdk.NewSink("$File", newFile).TouchesMachine().
 			Summary("Appends JSON lines to a file on this machine, synced before they count as safe, and rotates it by size."),
 		sdk.NewSink("$Exec", newExec).TouchesMachine().
-			Summary("Runs a command on this machine with the body on standard input. Standard output is the result, and a non-zero exit fails the message."),
+			Summary("Runs a command on this machine with the body on standard input. Standard output is the result. Exit status 75 is an outage, and any other but 0 fails the message. Death by a signal is tried a few times first."),
 	}
 }

@@ -63,13 +63,31 @@ func writeAll(t testing.TB, sink *sdktest.Instance, messages ...sdktest.Message)
 	}
 }
 
-const bad, passing = false, true
+type kind string
 
-func wantError(t testing.TB, sink *sdktest.Instance, m sdktest.Message, isPassing bool, text string) {
+const (
+	bad       kind = "bad"
+	uncertain kind = "uncertain"
+	passing   kind = "passing"
+)
+
+func kindOf(err error) kind {
+	switch {
+	case err == nil:
+		return "none"
+	case sdk.IsPassing(err):
+		return passing
+	case sdk.IsUncertain(err):
+		return uncertain
+	}
+	return bad
+}
+
+func wantError(t testing.TB, sink *sdktest.Instance, m sdktest.Message, want kind, text string) {
 	t.Helper()
 	_, err := sink.Call(m)
-	if err == nil || sdk.IsPassing(err) != isPassing || !strings.Contains(err.Error(), text) || strings.Contains(err.Error(), "s3cret") {
-		t.Errorf("got %v (passing: %v), want %q (passing: %v) and no secret", err, sdk.IsPassing(err), text, isPassing)
+	if kindOf(err) != want || !strings.Contains(err.Error(), text) || strings.Contains(err.Error(), "s3cret") {
+		t.Errorf("got %v (%s), want %q (%s) and no secret", err, kindOf(err), text, want)
 	}
 }
 
