@@ -22,20 +22,18 @@ PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc-$(PROTOC_GEN_GO_GRPC_VER
 NODE_MODULES := $(patsubst %/package.json,%/node_modules,\
 	$(shell find host plugins sdk examples -name node_modules -prune -o -name package.json -print 2>/dev/null))
 
-# Debian puts Mosquitto in /usr/sbin, which is not on a user's PATH.
-SLUICE_MOSQUITTO ?= $(shell PATH="$$PATH:/usr/sbin:/opt/homebrew/sbin:/usr/local/sbin" command -v mosquitto)
-export SLUICE_MOSQUITTO
-
 # Property tests draw the same cases each time; RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build test chaos soak lint generate demo cluster bench dist install clean help
+.PHONY: build test run-tests chaos soak lint generate demo cluster bench dist install clean help
 
 build: ## Build sluice and the standard plugins into bin/
 	$(GO_BUILD) -o bin/ $(PACKAGES)
 
-test: $(NODE_MODULES) ## Run every test with the race detector, against a real broker; TEST="…" replaces ./...
-	@test -n "$(SLUICE_MOSQUITTO)" || { echo "The tests need Mosquitto: install it, or set SLUICE_MOSQUITTO." >&2; exit 1; }
+test: ## Run every test with the race detector, against a real broker; TEST="…" replaces ./...
+	@.ci/with-tools $(MAKE) --no-print-directory run-tests
+
+run-tests: $(NODE_MODULES)
 	$(BROKER) go test -race -parallel 8 $(or $(TEST),./...)
 
 # These two always start a broker of their own, since a fault run restarts it.
@@ -66,6 +64,8 @@ cluster: build ## Run a broker, a sample stream, three NATS servers and two host
 	go build -o bin/nats-server github.com/nats-io/nats-server/v2
 	@$(BROKER) examples/cluster/run.sh
 
+# Debian puts Mosquitto in /usr/sbin, which is not on a user's PATH.
+bench: export SLUICE_MOSQUITTO ?= $(shell PATH="$$PATH:/usr/sbin:/opt/homebrew/sbin:/usr/local/sbin" command -v mosquitto)
 bench: build $(filter examples/%,$(NODE_MODULES)) ## Run the benchmarks; BENCH="-help" lists the options, BENTO=FILE adds Bento
 	$(GO_BUILD) -o bin/ ./cmd/sluice-bench
 	@$(BROKER) bin/sluice-bench $(BENCH)
