@@ -3,6 +3,7 @@ package converters
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -63,7 +64,19 @@ func (d *decompress) gunzip(packed []byte) ([]byte, error) {
 	if err := reader.Reset(bytes.NewReader(packed)); err != nil {
 		return nil, err
 	}
-	return io.ReadAll(io.LimitReader(reader, int64(d.limit.bytes)+1))
+	// ReadFrom wants MinRead bytes to spare when it finds the end.
+	body := bytes.NewBuffer(make([]byte, 0, min(statedSize(packed), d.limit.bytes)+bytes.MinRead))
+	_, err := body.ReadFrom(io.LimitReader(reader, int64(d.limit.bytes)+1))
+	return body.Bytes(), err
+}
+
+// maxGzipRatio is the most that deflate can make of one byte.
+const maxGzipRatio = 1032
+
+// statedSize gives the size that ends a gzip stream whose header has been read. It is only a hint: it may be a lie, or
+// that of the last of several members.
+func statedSize(packed []byte) int {
+	return min(int(binary.LittleEndian.Uint32(packed[len(packed)-4:])), maxGzipRatio*len(packed))
 }
 
 func (d *decompress) Close() error {

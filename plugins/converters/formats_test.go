@@ -95,6 +95,8 @@ func TestDecompress(t *testing.T) {
 		expect(t, converter, raw(strings.Repeat(pack(most), 50000)), "error: host.limits.decompressedBytes")
 		expect(t, converter, raw(pack("abc")[:12]), "error: cut short")
 	}
+	overstated := gzipped("a")
+	expect(t, converter, raw(overstated[:len(overstated)-4]+"\xff\xff\xff\xff"), "error: damaged")
 	expect(t, converter, raw("plain text"), "error: neither")
 	got := converter.One(sdktest.Message{Body: gzipped("a"), ContentType: "application/gzip", Fields: map[string]any{"contentEncoding": "gzip"}})
 	if got.ContentType != "" || len(got.Fields) > 0 {

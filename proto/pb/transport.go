@@ -25,7 +25,27 @@ func init() {
 	if err != nil {
 		panic(err)
 	}
-	experimental.SetDefaultBufferPool(pool)
+	experimental.SetDefaultBufferPool(smallBuffers{pool})
+}
+
+// maxPooledBytes is more than a typical batch has.
+const maxPooledBytes = 8 << 20
+
+// smallBuffers leaves large buffers to the garbage collector. In a pool they would count as live, and the heap grows
+// to twice what is live.
+type smallBuffers struct{ mem.BufferPool }
+
+func (p smallBuffers) Get(length int) *[]byte {
+	if length > maxPooledBytes {
+		return new(make([]byte, length))
+	}
+	return p.BufferPool.Get(length)
+}
+
+func (p smallBuffers) Put(buffer *[]byte) {
+	if cap(*buffer) <= maxPooledBytes {
+		p.BufferPool.Put(buffer)
+	}
 }
 
 // DialOptions are for a client of the protocol, on either side.
