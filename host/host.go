@@ -141,7 +141,7 @@ func pluginOptions(settings config.Host, log hclog.Logger) plugin.Options {
 	limits := settings.Limits
 	return plugin.Options{
 		Dirs: settings.PluginDirs, Env: settings.PluginEnv, Log: log.Named("plugin"),
-		ConverterTimeout: limits.ConverterTimeout, SinkTimeout: limits.SinkTimeout,
+		ConverterTimeout: limits.ConverterTimeout, SinkTimeout: limits.SinkTimeout, MemoryBytes: limits.PluginMemoryBytes,
 		Limits: map[string]string{
 			pb.MessageBytesEnv:      strconv.FormatInt(limits.MessageBytes, 10),
 			pb.DecompressedBytesEnv: strconv.FormatInt(limits.DecompressedBytes, 10),

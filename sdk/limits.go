@@ -20,3 +20,12 @@ func HostLimits() Limits {
 	}
 	return Limits{read(pb.MessageBytesEnv, 16<<20), read(pb.DecompressedBytesEnv, 64<<20), read(pb.DepthEnv, 200)}
 }
+
+// keepMemoryLimitFromCommands removes the GOMEMLIMIT that the host has set. The runtime has read it by now, and it is
+// not meant for the commands that a plugin starts. One that the operator has passed on stays.
+func keepMemoryLimitFromCommands() {
+	limit, _ := strconv.ParseInt(os.Getenv(pb.MemoryBytesEnv), 10, 64) // 0 without a limit
+	if os.Getenv(pb.GoMemoryLimitEnv) == pb.GoMemoryLimit(limit) {
+		_ = os.Unsetenv(pb.GoMemoryLimitEnv) // it cannot fail on Unix
+	}
+}

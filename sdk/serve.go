@@ -44,6 +44,7 @@ func serve(components []*Component) error {
 	if err != nil {
 		return err
 	}
+	keepMemoryLimitFromCommands()
 	go exitWithParent()
 	// A plugin keeps so little that the collector would run every few batches. Pages that are never touched cost no
 	// memory, and count as heap.

@@ -115,7 +115,7 @@ func TestBareService(t *testing.T) {
 }
 
 func TestHost(t *testing.T) {
-	equal(t, Default().Host.Limits, Limits{16 << 20, 64 << 20, 256 << 20, 1_000_000, 1024, 200, 30 * time.Second, 5 * time.Minute})
+	equal(t, Default().Host.Limits, Limits{16 << 20, 64 << 20, 256 << 20, 1_000_000, 1024, 200, 30 * time.Second, 5 * time.Minute, 1 << 30})
 	c := mustLoad(t, `
 host:
   dataDir: data

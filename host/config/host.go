@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"net"
 	"net/url"
@@ -77,6 +78,7 @@ type hostKeys struct {
 		MessageBytes      int64        `json:"messageBytes" jsonschema:"default=16777216,minimum=1"`
 		DecompressedBytes int64        `json:"decompressedBytes" jsonschema:"default=67108864,minimum=1"`
 		InFlightBytes     int64        `json:"inFlightBytes" jsonschema:"default=268435456,minimum=1"`
+		PluginMemoryBytes int64        `json:"pluginMemoryBytes" jsonschema:"minimum=67108864"`
 		Topics            int          `json:"topics" jsonschema:"default=1000000,minimum=1"`
 		PathBytes         int          `json:"pathBytes" jsonschema:"default=1024,minimum=1"`
 		Depth             int          `json:"nestingDepth" jsonschema:"default=200,minimum=1"`
@@ -133,6 +135,7 @@ func (r *reader) host(n *node, keys hostKeys) Host {
 		API:         keys.API,
 		fingerprint: fingerprint(keys),
 	}
+	h.Limits.PluginMemoryBytes = cmp.Or(limits.PluginMemoryBytes, h.Limits.defaultPluginMemory())
 	r.checkAddress(n.near("listen"), keys.Listen)
 	for i, name := range keys.PluginEnv {
 		if strings.ContainsAny(name, "=$ ") {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -10,6 +11,13 @@ type Limits struct {
 	MessageBytes, DecompressedBytes, InFlightBytes int64
 	Topics, PathBytes, Depth                       int
 	ConverterTimeout, SinkTimeout                  time.Duration
+	PluginMemoryBytes                              int64
+}
+
+// defaultPluginMemory is 1 GiB, and grows in step with any limit on messages that is raised above its default.
+func (l Limits) defaultPluginMemory() int64 {
+	times := func(factor, bytes int64) int64 { return factor * min(bytes, math.MaxInt64/factor) }
+	return max(1<<30, times(64, l.MessageBytes), times(16, l.DecompressedBytes), times(4, l.InFlightBytes))
 }
 
 // CheckBody refuses a body that is too large to receive or send.

@@ -30,6 +30,7 @@ type child struct {
 	output     *output
 
 	pid       int
+	socket    string        // where it listens, from its handshake
 	handshake chan string   // gets the handshake line, and is closed when the output ends
 	stopped   chan struct{} // signalled when a signal has stopped it
 	exited    chan struct{} // closed once status is set and the output is in the log
@@ -215,10 +216,11 @@ func (c *child) Kill(context.Context) error {
 }
 
 // PluginToHost admits only a Unix socket: a port would be open to every user of the machine.
-func (*child) PluginToHost(network, address string) (string, string, error) {
+func (c *child) PluginToHost(network, address string) (string, string, error) {
 	if network != "unix" {
 		return "", "", fmt.Errorf("it listens on %s, and must listen on a Unix socket in PLUGIN_UNIX_SOCKET_DIR", network)
 	}
+	c.socket = address
 	return network, address, nil
 }
 

@@ -75,7 +75,7 @@ func (g *Group) Call(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	if len(b.Messages) == 0 {
 		return nil, nil
 	}
-	if g.quarantined() {
+	if g.isolated() {
 		return g.isolate(ctx, b, false)
 	}
 	outcomes, err := g.callShared(ctx, b)
@@ -83,14 +83,14 @@ func (g *Group) Call(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	if f, died := errors.AsType[*fault](err); died && f.kind == killed {
 		outcomes, err = g.callShared(ctx, b)
 	}
-	if suspicious(err) {
+	if failedInCall(err) {
 		return g.isolate(ctx, b, true)
 	}
 	return outcomes, err
 }
 
-// suspicious tells whether a process failed while it had the messages, and not on the way to them.
-func suspicious(err error) bool {
+// failedInCall tells whether a process failed while it had the messages, and not on the way to them.
+func failedInCall(err error) bool {
 	_, died := errors.AsType[*fault](err)
 	return died && !errors.Is(err, ErrDown)
 }
@@ -149,7 +149,7 @@ func (g *Group) call(ctx context.Context, p *process, b Batch) ([]*pb.Outcome, e
 	if n := len(response.Outcomes); n == 0 || n > len(b.Messages) {
 		return nil, fmt.Errorf("%s gave %d outcomes for %d messages; tell its author", g.Name(), n, len(b.Messages))
 	}
-	g.streak.Store(nil)
+	g.blamed.Store(nil)
 	response.RestoreBodies(request)
 	for i, outcome := range response.Outcomes {
 		g.vet(outcome, last.component.Produces)

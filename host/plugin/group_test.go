@@ -101,37 +101,37 @@ func TestOnlyTheMetadataThatIsReadTravels(t *testing.T) {
 
 func TestAKillingMessageIsSingledOut(t *testing.T) {
 	r := newRig(t).open()
-	guilty, bystander := r.puppet(), r.puppet()
+	affected, bystander := r.puppet(), r.puppet()
 	release := r.await(bystander)
 
-	const verdict = "!puppet: this message kills the plugin: it exited with status 3"
-	r.expect(r.through(guilty, "1", "2", "exit", "4", "exit", "6"), "1", "2", verdict, "4", verdict, "6")
+	const reason = "!puppet: this message kills the plugin: it exited with status 3"
+	r.expect(r.through(affected, "1", "2", "exit", "4", "exit", "6"), "1", "2", reason, "4", reason, "6")
 	release()
 	if restarts := r.status().Restarts; restarts != 1 {
 		t.Errorf("the shared process was restarted %d times", restarts)
 	}
-	private := must(strconv.Atoi(r.through(guilty, "pid")[0]))
-	guilty.instances[0].Close()
+	private := must(strconv.Atoi(r.through(affected, "pid")[0]))
+	affected.instances[0].Close()
 	eventually(t, "the private process has ended", func() bool { return gone(private) })
 }
 
 func TestOnlyDifferentMessagesInARowMakeAnOutage(t *testing.T) {
 	r := newRig(t).open()
 	stage := r.puppet()
-	convict := func(body string) error {
-		_, err := stage.convict(batchOf(body).Messages[0], &fault{text: "it exited"})
+	blame := func(body string) error {
+		_, err := stage.blame(batchOf(body).Messages[0], &fault{text: "it exited"})
 		return err
 	}
-	for n := range 3 * longestStreak {
-		if err := convict(strconv.Itoa(n % longestStreak)); err != nil {
+	for n := range 3 * maxBlamedInARow {
+		if err := blame(strconv.Itoa(n % maxBlamedInARow)); err != nil {
 			t.Fatalf("attempt %d: %v", n, err)
 		}
 	}
-	if err := convict("one more"); !errors.Is(err, ErrDown) {
+	if err := blame("one more"); !errors.Is(err, ErrDown) {
 		t.Errorf("want an outage, got %v", err)
 	}
 	r.expect(r.through(stage, "a"), "a")
-	if err := convict("one more"); err != nil {
+	if err := blame("one more"); err != nil {
 		t.Errorf("after an answer: %v", err)
 	}
 }
@@ -155,7 +155,7 @@ func TestAHangingMessageIsSingledOutAndSlowOnesAreNot(t *testing.T) {
 	}
 }
 
-func TestKillsFromOutsideConvictNoMessage(t *testing.T) {
+func TestKillsFromOutsideBlameNoMessage(t *testing.T) {
 	r := newRig(t)
 	// Once the marker exists, every new process is killed after a second, whatever it is doing.
 	marker := filepath.Join(t.TempDir(), "marker")

@@ -13,30 +13,31 @@ import (
 )
 
 // When the shared process fails, any message of any call in flight may be the cause, or none. So each of those calls
-// goes on in a process of its own, one message at a time, where a failure has only one suspect and hurts nobody else.
+// goes on in a process of its own, one message at a time, where a failure can be traced to one message and hurts
+// nobody else.
 
 const (
-	// quarantine is how long a group keeps to its own process after a message has been convicted: more may follow.
-	quarantine = time.Minute
+	// isolationTime is how long a group keeps to its own process after a message has been blamed: more may follow.
+	isolationTime = time.Minute
 	// A call that goes one message at a time answers with what it has after this long.
-	siftTime = 10 * time.Second
-	// controlStep lengthens the idle time before each further attempt.
-	controlStep = 50 * time.Millisecond
-	// longestStreak is how many different messages in a row may be convicted. With one more, it is the plugin that is
+	singlyFor = 10 * time.Second
+	// idleStep lengthens the idle time before each further attempt.
+	idleStep = 50 * time.Millisecond
+	// maxBlamedInARow is how many different messages in a row may be blamed. With one more, it is the plugin that is
 	// broken, and blaming on would hand the whole queue to the error policy.
-	longestStreak = 10
+	maxBlamedInARow = 10
 )
 
-// proof is how often a message, alone in a process, has to end it in each way. A hang takes long and cannot be brought
-// about from outside. A kill mostly is.
-var proof = map[faultKind]int{hung: 1, crashed: 2, killed: 4}
+// faultsToBlame is how often a message, alone in a process, has to end it in each way. A hang takes long and cannot be
+// brought about from outside. A kill mostly is.
+var faultsToBlame = map[faultKind]int{hung: 1, outOfMemory: 1, crashed: 2, killed: 4}
 
 // isolation is a group's private process.
 type isolation struct {
-	// until is when the quarantine ends, or nil.
+	// until is when the group returns to the shared process, or nil.
 	until atomic.Pointer[time.Time]
-	// streak identifies the messages that have been convicted since the plugin last answered, or is nil.
-	streak atomic.Pointer[[]identity]
+	// blamed identifies the messages that have been blamed since the plugin last answered, or is nil.
+	blamed atomic.Pointer[[]identity]
 	// turn is held for as long as private is used.
 	turn    chan struct{}
 	private *process
@@ -48,33 +49,33 @@ type identity struct {
 	body [sha256.Size]byte
 }
 
-func (g *Group) quarantined() bool {
+func (g *Group) isolated() bool {
 	until := g.until.Load()
 	return until != nil && time.Now().Before(*until)
 }
 
-// isolate makes a call in the private process. suspect says that this batch has just been in a failed call.
-func (g *Group) isolate(ctx context.Context, b Batch, suspect bool) ([]*pb.Outcome, error) {
+// isolate makes a call in the private process. failedBefore says that this batch has just been in a failed call.
+func (g *Group) isolate(ctx context.Context, b Batch, failedBefore bool) ([]*pb.Outcome, error) {
 	if err := take(ctx, g.turn); err != nil {
 		return nil, err
 	}
 	defer func() { <-g.turn }()
-	if !g.quarantined() {
+	if !g.isolated() {
 		if err := take(ctx, g.binary.trials); err != nil {
 			return nil, err
 		}
 		defer func() { <-g.binary.trials }()
 	}
 	defer g.release()
-	if !suspect {
+	if !failedBefore {
 		if err := g.ensurePrivate(ctx); err != nil {
 			return nil, err
 		}
-		if outcomes, err := g.call(ctx, g.private, b); !suspicious(err) {
+		if outcomes, err := g.call(ctx, g.private, b); !failedInCall(err) {
 			return outcomes, err
 		}
 	}
-	return g.sift(ctx, b)
+	return g.callSingly(ctx, b)
 }
 
 func take(ctx context.Context, slots chan<- struct{}) error {
@@ -86,11 +87,12 @@ func take(ctx context.Context, slots chan<- struct{}) error {
 	}
 }
 
-func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
+// callSingly makes a call for each message, and stops where a plugin would.
+func (g *Group) callSingly(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 	var outcomes []*pb.Outcome
-	due, room := time.Now().Add(siftTime), pb.AnswerBound(b.answerBytes())
+	due, room := time.Now().Add(singlyFor), pb.AnswerBound(b.answerBytes())
 	for i := range b.Messages {
-		outcome, convicted, err := g.try(ctx, b.only(i))
+		outcome, blamed, err := g.try(ctx, b.only(i))
 		if err != nil && i == 0 {
 			return nil, err
 		}
@@ -102,7 +104,7 @@ func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 			room -= len(m.Body) + pb.PartBytes
 		}
 		halts := outcome.Failure.GetPassing() || outcome.Failure.GetUncertain() || outcome.Failure != nil && g.kind == pb.Kind_KIND_SINK
-		if convicted || halts || room <= 0 || time.Now().After(due) {
+		if blamed || halts || room <= 0 || time.Now().After(due) {
 			break
 		}
 	}
@@ -114,15 +116,18 @@ func (g *Group) sift(ctx context.Context, b Batch) ([]*pb.Outcome, error) {
 // Before each further attempt the new process has to survive doing nothing, for several times as long as the message
 // took to end the last. One that is killed over and over from outside, or that dies by itself, does not; that is an
 // outage.
-func (g *Group) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool, _ error) {
-	var control, longest time.Duration
-	strikes := map[faultKind]int{}
+//
+// Passing the memory limit counts at once, but only in a process that has had no other message, which may have leaked.
+func (g *Group) try(ctx context.Context, b Batch) (_ *pb.Outcome, blamed bool, _ error) {
+	var idle, longest time.Duration
+	faults := map[faultKind]int{}
 	for attempt := 1; ; attempt++ {
+		earlier := g.private
 		if err := g.ensurePrivate(ctx); err != nil {
 			return nil, false, err
 		}
 		select {
-		case <-time.After(control):
+		case <-time.After(idle):
 		case <-g.private.failed.Done():
 			return nil, false, g.binary.outage(g.private.fault())
 		case <-ctx.Done():
@@ -133,37 +138,40 @@ func (g *Group) try(ctx context.Context, b Batch) (_ *pb.Outcome, convicted bool
 		if err == nil {
 			return outcomes[0], false, nil
 		}
-		if !suspicious(err) {
+		if !failedInCall(err) {
 			return nil, false, err
 		}
 		f, _ := errors.AsType[*fault](err)
-		if strikes[f.kind]++; strikes[f.kind] == proof[f.kind] {
-			outcome, err := g.convict(b.withMetadata(pb.Key)[0], f)
+		if f.kind == outOfMemory && g.private == earlier {
+			continue
+		}
+		if faults[f.kind]++; faults[f.kind] == faultsToBlame[f.kind] {
+			outcome, err := g.blame(b.withMetadata(pb.Key)[0], f)
 			return outcome, true, err
 		}
 		longest = max(longest, time.Since(began))
-		control = min(3*longest, setupTimeout) + time.Duration(attempt)*controlStep
+		idle = min(3*longest, setupTimeout) + time.Duration(attempt)*idleStep
 	}
 }
 
-// convict blames a message, or gives an outage if too many before it have been blamed.
-func (g *Group) convict(m *pb.Message, f *fault) (*pb.Outcome, error) {
+// blame gives the failure of a message that ends the plugin, or an outage if too many before it have been blamed.
+func (g *Group) blame(m *pb.Message, f *fault) (*pb.Outcome, error) {
 	verb := "kills"
 	if f.kind == hung {
 		verb = "hangs"
 	}
-	g.until.Store(new(time.Now().Add(quarantine)))
-	var streak []identity
-	if before := g.streak.Load(); before != nil {
-		streak = *before
+	g.until.Store(new(time.Now().Add(isolationTime)))
+	var inARow []identity
+	if before := g.blamed.Load(); before != nil {
+		inARow = *before
 	}
-	if id := (identity{m.Metadata.GetHeaders()[pb.MessageKey].Format(), sha256.Sum256(m.Body)}); !slices.Contains(streak, id) {
-		if len(streak) == longestStreak {
+	if id := (identity{m.Metadata.GetHeaders()[pb.MessageKey].Format(), sha256.Sum256(m.Body)}); !slices.Contains(inARow, id) {
+		if len(inARow) == maxBlamedInARow {
 			return nil, g.binary.outage(fmt.Errorf(
 				"every message %s %s, so no more than %d in a row are blamed; replace the plugin, or restart the service to blame more: %w",
-				verb, g.Name(), longestStreak, f))
+				verb, g.Name(), maxBlamedInARow, f))
 		}
-		g.streak.Store(new(append(streak, id)))
+		g.blamed.Store(new(append(inARow, id)))
 	}
 	g.binary.log.Warn("singled out a message that "+verb+" the plugin", "service", g.instances[0].use.Setting.GetService(), "component", g.Name(), "cause", f)
 	return &pb.Outcome{Failure: &pb.Failure{Reason: fmt.Sprintf("%s: this message %s the plugin: %s", g.Name(), verb, f.text)}}, nil
@@ -187,9 +195,9 @@ func (g *Group) ensurePrivate(ctx context.Context) error {
 	return err
 }
 
-// release keeps the private process only for a quarantine.
+// release keeps the private process only while the group is isolated.
 func (g *Group) release() {
-	if g.private != nil && (!g.quarantined() || g.private.failed.Err() != nil) {
+	if g.private != nil && (!g.isolated() || g.private.failed.Err() != nil) {
 		g.dropPrivate()
 	}
 }
@@ -199,9 +207,9 @@ func (g *Group) dropPrivate() {
 	g.private = nil
 }
 
-// expire ends a private process that no call will: when the quarantine is over, or the group is closed.
+// expire ends a private process that no call will: when the isolation is over, or the group is closed.
 func (g *Group) expire(p *process) {
-	ticker := time.NewTicker(quarantine / 10)
+	ticker := time.NewTicker(isolationTime / 10)
 	defer ticker.Stop()
 	for closed := g.instances[0].closed; closed.Err() == nil; {
 		select {
@@ -213,7 +221,7 @@ func (g *Group) expire(p *process) {
 		if take(g.binary.registry.ctx, g.turn) != nil {
 			return
 		}
-		if g.private == p && (closed.Err() != nil || !g.quarantined()) {
+		if g.private == p && (closed.Err() != nil || !g.isolated()) {
 			g.dropPrivate()
 		}
 		<-g.turn

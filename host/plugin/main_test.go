@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -69,6 +70,9 @@ func servePlugin(version string) {
 	sdk.Serve(puppet, sdk.Write("drain", obey), sdk.NewService("IDLE", func(context.Context, struct{}) (idle, error) { return idle{}, nil }))
 }
 
+// held is what the plugin has leaked.
+var held sync.Map
+
 // obey does what the body says.
 func obey(_ context.Context, m *sdk.Message) error {
 	verb, argument, _ := strings.Cut(string(m.Body[:min(len(m.Body), 1000)]), " ")
@@ -93,10 +97,14 @@ func obey(_ context.Context, m *sdk.Message) error {
 		fmt.Println(strings.Repeat("x", 1<<20))
 		sdk.Log().Warn("structured\nforged", "key", "value")
 		fmt.Fprint(os.Stderr, strings.Repeat("noise\n", 20_000))
+	case "hold": // keeps that many MiB for good
+		held.Store(new(bytes.Repeat([]byte{1}, must(strconv.Atoi(argument))<<20)), nil)
 	case "untyped":
 		m.Type = 0
 	case "version":
 		m.Body = []byte(sdk.Version + " " + argument)
+	case "memorylimit":
+		m.Body = strconv.AppendInt(nil, debug.SetMemoryLimit(-1), 10)
 	case "pid":
 		m.Body = strconv.AppendInt(nil, int64(os.Getpid()), 10)
 	case "env":

@@ -45,6 +45,8 @@ const (
 	hung
 	// killed, which includes stopped, is mostly done from outside. But the kernel does it when memory runs out.
 	killed
+	// outOfMemory means that the host has killed it for passing its memory limit.
+	outOfMemory
 )
 
 func (f *fault) Error() string { return f.text }
@@ -103,6 +105,7 @@ func (p *process) watch() {
 	var checks sync.WaitGroup
 	defer checks.Wait()
 	defer cancel()
+	checks.Go(func() { p.limitMemory(ctx) })
 	// A plugin with one thread answers no health check while it works on a message.
 	patience := max(setupTimeout, p.binary.registry.timeout(pb.Kind_KIND_CONVERTER))
 	for _, c := range p.program.components() {

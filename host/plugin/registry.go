@@ -14,6 +14,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -50,6 +51,8 @@ type Options struct {
 	Log  hclog.Logger
 	// ConverterTimeout and SinkTimeout bound the work on one message. They default to 30 seconds and 5 minutes.
 	ConverterTimeout, SinkTimeout time.Duration
+	// MemoryBytes bounds the memory of each process, on Linux. 0 is no bound.
+	MemoryBytes int64
 	// Limits are further variables, with their values.
 	Limits map[string]string
 	// OnChange is called after Open whenever a binary has come, gone or been swapped. It must not block.
@@ -151,6 +154,9 @@ var basicEnv = []string{"PATH", "HOME", "TMPDIR", "TZ", "LANG", "LC_ALL", "SSL_C
 
 func environment(o Options, hostSocket string) []string {
 	values := map[string]string{}
+	if o.MemoryBytes > 0 {
+		values[pb.MemoryBytesEnv], values[pb.GoMemoryLimitEnv] = strconv.FormatInt(o.MemoryBytes, 10), pb.GoMemoryLimit(o.MemoryBytes)
+	}
 	for _, name := range slices.Concat(basicEnv, o.Env) {
 		if value, ok := os.LookupEnv(name); ok {
 			values[name] = value

@@ -128,6 +128,7 @@ func TestCloseEndsAFrozenPlugin(t *testing.T) {
 
 func TestNodeExample(t *testing.T) {
 	r := newRig(t)
+	r.options.MemoryBytes = 256 << 20 // less than the address space that Node.js reserves
 	example := must(filepath.Abs("../../examples/plugins/node"))
 	unit := exec.CommandContext(t.Context(), "node", "upper.test.js")
 	unit.Dir = example
