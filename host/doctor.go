@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -44,8 +45,7 @@ func Doctor(ctx context.Context, o Options) ([]Finding, error) {
 		return nil, err
 	}
 	connect := func(name string, to broker.Config) *broker.Client {
-		// A name of its own, since some brokers refuse a second connection with a running gateway's.
-		return broker.NewClient(to, w.config.ID+"-doctor", name, hclog.NewNullLogger())
+		return broker.NewClient(to, w.config.ID, name, hclog.NewNullLogger())
 	}
 	shared := map[string]*broker.Client{}
 	for _, c := range w.config.Shared {
@@ -119,6 +119,8 @@ func (e examination) target(ctx context.Context, target *pb.Target) {
 	}
 	info, err := e.client.Inspect(ctx, &pb.Source{Name: target.Name})
 	switch {
+	case errors.Is(err, broker.ErrBlocked), errors.Is(err, broker.ErrQueueDown):
+		e.say(levelError, "%v", err)
 	case err != nil || !info.Known:
 		// An account that sends need not be allowed to read, which is all that can be asked without sending.
 		e.say(levelWarning, "the broker does not tell whether the queue %q can be sent to", target.Name)

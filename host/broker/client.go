@@ -78,7 +78,7 @@ func NewClient(config Config, gatewayID, name string, log hclog.Logger) *Client 
 		dials: map[place]*dialing{}, consumers: map[*Consumer]struct{}{}, suspects: map[string]suspicion{},
 	}
 	c.idle.L = &c.mu
-	c.manager = manager{client: c, turn: make(turn, 1), rpc: rpc{address: "/management", paired: true}}
+	c.manager = manager{client: c, turn: make(turn, 1), idle: make(chan *rpc, 1)}
 	c.senders.links = map[destination]*sender{}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	var ignored []string
@@ -212,7 +212,7 @@ func (c *Client) serve(d *dialing, at place, endpoints []endpoint) {
 	defer c.mu.Unlock()
 	c.forget(s)
 	if s == c.main && c.ctx.Err() == nil {
-		c.log.Warn("connection lost", "address", s.endpoint.String(), "error", explain(s.wire.Err()))
+		c.log.Warn("connection lost", "address", s.endpoint.String(), "error", worded(s.wire.Err()))
 	}
 }
 

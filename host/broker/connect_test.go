@@ -137,7 +137,7 @@ func TestAnAccountThatMayOnlyReadItsQueue(t *testing.T) {
 	f.refused(&pb.Source{Name: rabbit.Name()}, "creating the missing queue")
 	f.refused(&pb.Source{Name: forbidden}, "permission")
 	_, inspectErr := f.Inspect(f.ctx, &pb.Source{Name: forbidden})
-	for _, err := range []error{inspectErr, f.send(&pb.Target{Name: queue, Create: true}, "x")[0]} {
+	for _, err := range []error{inspectErr, f.send(&pb.Target{Name: queue, Create: true}, "x")[0], f.send(&pb.Target{Name: queue}, "x")[0]} {
 		f.says(err, failure.KindOf(err) == failure.Refusal, "permission")
 	}
 	rabbit.Publish(queue, "readable")

@@ -3,8 +3,10 @@ package broker
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -18,6 +20,9 @@ const (
 	noLocalFilter, noLocalCode   = "no-local", 0x0000468C00000003
 )
 
+// declareInterval is how often a consumer that began in an alarm looks whether management answers again.
+const declareInterval = time.Second
+
 // Consume attaches to a source, and creates what is missing. The Consumer has no credit yet. budget bounds the bytes of
 // its unsettled deliveries, though one message is always let through; zero is no bound.
 func (c *Client) Consume(ctx context.Context, source *pb.Source, budget int64) (*Consumer, error) {
@@ -27,7 +32,7 @@ func (c *Client) Consume(ctx context.Context, source *pb.Source, budget int64) (
 	}
 	consumer := &Consumer{client: c, source: source}
 	if err := consumer.open(ctx, main, budget); err != nil {
-		return nil, fmt.Errorf("opening %s: %w", describe(source.Name, source.Topic), explain(err))
+		return nil, fmt.Errorf("opening %s: %w", describe(source.Name, source.Topic), main.profile.explain(err))
 	}
 	return consumer, nil
 }
@@ -37,12 +42,16 @@ func (c *Consumer) open(ctx context.Context, main *socket, budget int64) (err er
 	if err := main.supports(source); err != nil {
 		return err
 	}
-	address := p.source(source)
+	address, undeclared := p.source(source), false
 	if p.managed {
-		if c.queue, err = client.declare(ctx, source); err != nil {
+		c.queue = client.queueFor(source)
+		c.deliveryLimit.Store(rabbitDeliveryLimit)
+		// Consuming is what ends an alarm, so it must not wait for management, which is blocked like any publisher.
+		err := c.declare(ctx)
+		if undeclared = errors.Is(err, ErrBlocked) && (!source.Topic || source.Durable); err != nil && !undeclared {
 			return err
 		}
-		address, c.deliveryLimit = rabbitQueueAddress(c.queue), rabbitDeliveryLimit
+		address = rabbitQueueAddress(c.queue)
 	}
 	if c.session, err = client.begin(ctx, client.placeOf(main, c)); err != nil {
 		return err
@@ -55,20 +64,49 @@ func (c *Consumer) open(ctx context.Context, main *socket, budget int64) (err er
 	if err := c.attach(ctx, address, options); err != nil {
 		c.link.Fail(err)
 		c.session.end()
+		if undeclared && remote(err).Condition == amqp.ErrCondNotFound {
+			return fmt.Errorf("the queue %q has to be created, and %w", c.queue, ErrBlocked)
+		}
 		return err
 	}
 	if source.NoLocal && source.Topic {
 		client.marking.Store(true)
 	}
-	c.watch(address, options.Name)
+	c.watch(address, options.Name, undeclared)
 	return nil
+}
+
+func (c *Consumer) declare(ctx context.Context) error {
+	q, err := c.client.manager.declare(ctx, c.source, c.queue)
+	if err == nil {
+		c.deliveryLimit.Store(int64(q.DeliveryLimit))
+	}
+	return err
+}
+
+// declareLater does what an alarm kept open from doing, and ends the consumer if that fails.
+func (c *Consumer) declareLater(ctx context.Context) {
+	err := ErrBlocked
+	for errors.Is(err, ErrBlocked) {
+		select {
+		case <-time.After(declareInterval):
+			err = c.declare(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+	if err != nil {
+		c.link.Fail(err)
+	}
 }
 
 func (c *Consumer) attach(ctx context.Context, address string, options *amqp.ReceiverOptions) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	receiver, err := c.session.NewReceiver(ctx, address, options)
-	if err != nil {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", errOverdue, err)
+	} else if err != nil {
 		return err
 	}
 	// Only the JMS brokers are asked to filter, because only their echo of a filter means that they apply it.
@@ -78,8 +116,8 @@ func (c *Consumer) attach(ctx context.Context, address string, options *amqp.Rec
 	return checkFilters(c.source, selects, jms && receiver.LinkSourceFilterValue(noLocalFilter) != nil)
 }
 
-// watch frees the session once the link has ended, and renews locks until then.
-func (c *Consumer) watch(address, linkName string) {
+// watch frees the session once the link has ended, and runs the consumer's background work until then.
+func (c *Consumer) watch(address, linkName string, undeclared bool) {
 	client := c.client
 	client.mu.Lock()
 	defer client.mu.Unlock()
@@ -87,6 +125,9 @@ func (c *Consumer) watch(address, linkName string) {
 	ctx, cancel := context.WithCancel(client.ctx)
 	if c.session.socket.profile.locks {
 		client.spawnLocked(func() { c.renewLocks(ctx, address, linkName) })
+	}
+	if undeclared {
+		client.spawnLocked(func() { c.declareLater(ctx) })
 	}
 	client.spawnLocked(func() {
 		<-c.Done()
@@ -132,7 +173,7 @@ func (c *Client) placeOf(main *socket, consumer *Consumer) place {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if key := consumer.suspectKey(); c.suspects[key] != innocent {
+	if key := consumer.suspectKey(); c.suspects[key] != notSuspected {
 		return place{quarantine: key}
 	}
 	return place{}

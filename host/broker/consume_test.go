@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -130,7 +131,6 @@ func TestQueuesAreCreatedOrRefused(t *testing.T) {
 	f.refused(&pb.Source{Name: rabbit.Queue("stream")}, "stream")
 	f.refused(&pb.Source{Name: odd, Selector: "a = 1"}, "unmatchedQueue")
 	f.refused(&pb.Source{Name: odd, NoLocal: true}, "noLocal")
-	f.refused(&pb.Source{Name: "k", Topic: true, Subscription: "s", Exchange: "nowhere"}, "nowhere")
 	equal(t, "the host selects", f.open(&pb.Source{Name: odd, Selector: "a = 1", UnmatchedQueue: "u"}).HostSelects(), true)
 
 	rabbit.Delete(odd)
@@ -153,6 +153,44 @@ func TestInspectTouchesNothing(t *testing.T) {
 		equal(t, "info", info, want)
 	}
 	equal(t, "the missing queue", rabbit.Count(missing), -1)
+}
+
+func TestTheDeliveryLimitIsTheQueuesOwn(t *testing.T) {
+	f, rabbit := onRabbit(t)
+	for _, c := range []struct {
+		arguments map[string]any
+		limit     int
+	}{
+		{map[string]any{"x-queue-type": "classic"}, 0},
+		{map[string]any{"x-queue-type": "quorum"}, 20},
+		{map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 5}, 5},
+		{map[string]any{"x-queue-type": "quorum", "x-delivery-limit": -1}, 0},
+	} {
+		queue := rabbit.Name()
+		rabbit.Declare(queue, c.arguments)
+		equal(t, fmt.Sprint(c.arguments), f.open(&pb.Source{Name: queue}).DeliveryLimit(), c.limit)
+	}
+}
+
+func TestAMissingExchangeIsAnOutage(t *testing.T) {
+	f, rabbit := onRabbit(t)
+	name := brokertest.Name("later")
+	source, queue := &pb.Source{Name: "k", Topic: true, Durable: true, Subscription: name, Exchange: name}, "sluice.gw."+name
+	t.Cleanup(func() { rabbit.Delete(queue) })
+	_, err := f.Inspect(f.ctx, source)
+	f.fails(err, failure.Outage, `the exchange "`+name+`" does not exist`)
+	equal(t, "the subscription's queue", rabbit.Count(queue), -1)
+	for _, source.Durable = range []bool{false, true} {
+		_, err = f.Consume(f.ctx, source, 0)
+		f.fails(err, failure.Outage, `the exchange "`+name+`" does not exist`)
+	}
+
+	rabbit.DeclareExchange(name)
+	_, err = f.Inspect(f.ctx, source)
+	f.ok(err)
+	c := f.open(source)
+	f.ok(f.send(&pb.Target{Name: "k", Topic: true, Exchange: name}, "x")...)
+	f.expect(c, "x")
 }
 
 func TestDurableSubscriptionKeepsItsBacklogAndFollowsItsTopic(t *testing.T) {
@@ -186,24 +224,24 @@ func TestNonDurableSubscriptionAndNoLocal(t *testing.T) {
 	ds := f.expect(c, "ours", "theirs")
 	equal(t, "local", [2]bool{ds[0].Local, ds[1].Local}, [2]bool{true, false})
 	f.ok(f.Unsubscribe(f.ctx, source))
-	brokertest.Eventually(t, "nothing subscribes", func() bool { return failure.KindOf(f.send(target, "nobody's")[0]) == failure.BadMessage })
+	brokertest.Eventually(t, "nothing subscribes", func() bool { return failure.KindOf(f.send(target, "nobody's")[0]) == failure.Uncertain })
 }
 
 func TestAMessageThatClosesTheConnectionDisturbsOthersOnce(t *testing.T) {
 	f, rabbit := onRabbit(t)
 	poisoned, healthy := &pb.Source{Name: rabbit.Queue("classic")}, &pb.Source{Name: rabbit.Queue("classic")}
 	rabbit.Publish091("", poisoned.Name, amqp091.Publishing{Headers: amqp091.Table{"price": amqp091.Decimal{Scale: 2, Value: 1250}}})
-	bystander, culprit := f.open(healthy), f.open(poisoned)
-	f.ok(culprit.Want(1))
-	for _, c := range []*broker.Consumer{culprit, bystander} {
+	bystander, cause := f.open(healthy), f.open(poisoned)
+	f.ok(cause.Want(1))
+	for _, c := range []*broker.Consumer{cause, bystander} {
 		f.says(f.ended(c), true, "internal-error")
 	}
 
 	bystander = f.open(healthy)
 	for range 2 {
-		culprit = f.open(poisoned)
-		f.ok(culprit.Want(1))
-		err := f.ended(culprit)
+		cause = f.open(poisoned)
+		f.ok(cause.Want(1))
+		err := f.ended(cause)
 		f.says(err, failure.KindOf(err) != failure.Refusal, "delivers from queue \""+poisoned.Name)
 	}
 	rabbit.Publish(healthy.Name, "still here")

@@ -31,11 +31,11 @@ type Consumer struct {
 	link        *wire.Link
 	hostSelects bool
 
-	deliveryLimit int
+	deliveryLimit atomic.Int64
 
-	closed  atomic.Bool
-	verdict sync.Once
-	err     error
+	closed    atomic.Bool
+	explained sync.Once
+	err       error
 }
 
 // HostSelects reports whether there is a selector that the caller must apply.
@@ -75,7 +75,8 @@ func annotation(raw []byte, name string) *pb.Value {
 func (c *Consumer) Wait(ctx context.Context) error { return c.explain(c.link.Wait(ctx)) }
 
 // DeliveryLimit is how often a message may return to the source before the broker drops it, or 0 if there is no limit.
-func (c *Consumer) DeliveryLimit() int { return c.deliveryLimit }
+// While RabbitMQ cannot be asked, it is the default of a quorum queue. One that a policy sets cannot be seen.
+func (c *Consumer) DeliveryLimit() int { return int(c.deliveryLimit.Load()) }
 
 // Arrived is how many deliveries Receive could give without waiting.
 func (c *Consumer) Arrived() int { return c.link.Arrived() }
@@ -117,8 +118,8 @@ func (c *Consumer) Err() error {
 	if err == nil {
 		return nil
 	}
-	c.verdict.Do(func() {
-		c.err = fmt.Errorf("consuming %s: %w", describe(c.source.Name, c.source.Topic), c.client.judge(c, err))
+	c.explained.Do(func() {
+		c.err = fmt.Errorf("consuming %s: %w", describe(c.source.Name, c.source.Topic), c.client.noteEnd(c, err))
 	})
 	return c.err
 }
@@ -134,7 +135,7 @@ func (c *Consumer) explain(err error) error {
 func (c *Consumer) Close(ctx context.Context) error {
 	c.closed.CompareAndSwap(false, c.link.Err() == nil)
 	c.link.Fail(errClosed)
-	_ = c.Err() // The verdict must be in before the source is opened again.
+	_ = c.Err() // The quarantine must know how it ended before the source is opened again.
 	return c.session.endAndWait(ctx)
 }
 

@@ -3,6 +3,8 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
@@ -23,8 +25,9 @@ func (c *Client) DeadLetterSource(ctx context.Context, source *pb.Source, overri
 	case p.locks && override == "":
 		return &pb.Source{Name: p.source(source) + "/$deadletterqueue"}, true, nil
 	case p.managed:
-		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), forGood); err != nil {
-			return nil, false, err
+		// In an alarm the queue can still be consumed. Sending to it or inspecting it says that the broker is blocked.
+		if _, err := c.manager.ensureQueue(ctx, p.plain(queue.Name), forGood); err != nil && !errors.Is(err, ErrBlocked) {
+			return nil, false, fmt.Errorf("%s: %w", describe(queue.Name, false), p.explain(err))
 		}
 	}
 	return queue, false, nil

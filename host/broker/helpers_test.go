@@ -55,7 +55,12 @@ func (f fixture) open(source *pb.Source) *broker.Consumer {
 func (f fixture) refused(source *pb.Source, words string) {
 	f.t.Helper()
 	_, err := f.Consume(f.ctx, source, 0)
-	f.says(err, failure.KindOf(err) == failure.Refusal, words)
+	f.fails(err, failure.Refusal, words)
+}
+
+func (f fixture) fails(err error, kind failure.Kind, words string) {
+	f.t.Helper()
+	f.says(err, failure.KindOf(err) == kind, words)
 }
 
 func (f fixture) says(err error, rightKind bool, words string) {

@@ -23,7 +23,8 @@ type QueueInfo struct {
 	DeliveryLimit int
 }
 
-// Inspect consumes and creates nothing. It fails as Consume would for a missing permission or an unsuitable source.
+// Inspect consumes and creates nothing. It fails as Consume would for a missing permission or exchange, an
+// unsuitable source or a queue that is down, and with [ErrBlocked] in an alarm.
 func (c *Client) Inspect(ctx context.Context, source *pb.Source) (QueueInfo, error) {
 	main, err := c.connect(ctx)
 	if err != nil {
@@ -31,7 +32,7 @@ func (c *Client) Inspect(ctx context.Context, source *pb.Source) (QueueInfo, err
 	}
 	info, err := c.inspect(ctx, main, source)
 	if err != nil {
-		err = fmt.Errorf("%s: %w", describe(source.Name, source.Topic), explain(err))
+		err = fmt.Errorf("%s: %w", describe(source.Name, source.Topic), main.profile.explain(err))
 	}
 	return info, err
 }
@@ -47,6 +48,10 @@ func (c *Client) inspect(ctx context.Context, main *socket, source *pb.Source) (
 		q, err := c.manager.queue(ctx, name)
 		if err == nil {
 			err = q.suits(source)
+		}
+		if err == nil && source.Topic {
+			r, _ := rabbitRoute(source.Name, source.Exchange)
+			err = c.manager.checkExchange(ctx, name, r)
 		}
 		// RabbitMQ deletes an auto-delete queue when its last consumer leaves, even one that only looked.
 		if err != nil || !q.Exists || q.autoDelete {

@@ -2,12 +2,12 @@ package broker
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
-
-	"github.com/Azure/go-amqp"
+	"strings"
 )
 
 // rabbitDeliveryLimit is what a quorum queue has unless it says otherwise.
@@ -15,47 +15,6 @@ const rabbitDeliveryLimit = 20
 
 // table is an AMQP map with string keys, as go-amqp reads and writes it.
 type table = map[string]any
-
-// manager speaks to RabbitMQ 4's /management, which takes HTTP's verbs and statuses.
-type manager struct {
-	client *Client
-	turn   turn
-	rpc    rpc
-}
-
-// do makes a request that is safe to repeat. Statuses 404 and 409 are answers, not errors.
-func (m *manager) do(ctx context.Context, verb, path string, body table) (status int, value any, err error) {
-	if err := m.turn.take(ctx); err != nil {
-		return 0, nil, err
-	}
-	defer m.turn.give()
-	request := &amqp.Message{Properties: &amqp.MessageProperties{To: &path, Subject: &verb}, Value: amqp.Null{}}
-	if body != nil {
-		request.Value = body
-	}
-	var reply *amqp.Message
-	// The session may have died since its last use, and the first request of a new one can overtake the credit for its reply.
-	for range 3 {
-		reply, err = m.rpc.call(ctx, m.client, request)
-		if err == nil || ctx.Err() != nil || remote(err).Condition == amqp.ErrCondUnauthorizedAccess {
-			break
-		}
-	}
-	if err != nil {
-		return 0, nil, explain(err)
-	}
-	if reply.Properties != nil && reply.Properties.Subject != nil {
-		status, _ = strconv.Atoi(*reply.Properties.Subject)
-	}
-	switch {
-	case status/100 == 2, status == http.StatusNotFound, status == http.StatusConflict:
-		return status, reply.Value, nil
-	case status/100 == 4:
-		return 0, nil, refuse("the broker refused: %v", reply.Value)
-	default:
-		return 0, nil, fmt.Errorf("the broker failed with status %d: %v", status, reply.Value)
-	}
-}
 
 type rabbitQueue struct {
 	QueueInfo
@@ -65,6 +24,9 @@ type rabbitQueue struct {
 func (m *manager) queue(ctx context.Context, name string) (rabbitQueue, error) {
 	q := rabbitQueue{QueueInfo: QueueInfo{Known: true, Creatable: true, Messages: -1}}
 	status, value, err := m.do(ctx, http.MethodGet, rabbitQueueAddress(name), nil)
+	if status == http.StatusBadRequest {
+		err = fmt.Errorf("%w: %v", ErrQueueDown, value)
+	}
 	if err != nil || status == http.StatusNotFound {
 		return q, err
 	}
@@ -107,7 +69,8 @@ const (
 const orphanExpiryMs = 60_000
 
 // ensureQueue looks before it declares, since declaring takes a permission that reading does not. A new queue is
-// classic, whatever the virtual host's default, because that type has no delivery limit.
+// classic, whatever the virtual host's default, because that type has no delivery limit. A queue that is down is an
+// error, and is never declared again.
 func (m *manager) ensureQueue(ctx context.Context, name string, life lifetime) (rabbitQueue, error) {
 	q, err := m.queue(ctx, name)
 	if err != nil || q.Exists {
@@ -135,13 +98,32 @@ type route struct{ exchange, key string }
 func (m *manager) bind(ctx context.Context, queue string, r route, arguments table) error {
 	body := table{"source": r.exchange, "destination_queue": queue, "binding_key": r.key, "arguments": arguments}
 	status, value, err := m.do(ctx, http.MethodPost, "/bindings", body)
-	if status/100 == 4 {
-		err = refuse("the broker refused: %v", value)
-	}
-	if err != nil {
+	switch {
+	case status == http.StatusBadRequest && strings.HasPrefix(fmt.Sprint(value), "no exchange "):
+		return missingExchange(r.exchange)
+	case err != nil:
 		return fmt.Errorf("binding to exchange %q: %w", r.exchange, err)
+	case status/100 != 2:
+		return fmt.Errorf("binding to exchange %q: the broker answered: %v", r.exchange, value)
 	}
 	return nil
+}
+
+// missingExchange is an outage, since an exchange's publisher often declares it later.
+type missingExchange string
+
+func (name missingExchange) Error() string {
+	return fmt.Sprintf("the exchange %q does not exist; declare it, or start its publisher", string(name))
+}
+
+// checkExchange fails if a subscription's queue could not be bound to r, and changes nothing. Management cannot be
+// asked about an exchange, but says which end is missing when it is told to bind one to a queue that does not exist.
+func (m *manager) checkExchange(ctx context.Context, queue string, r route) error {
+	err := m.bind(ctx, queue+"."+rand.Text()[:12], r, table{})
+	if err != nil && strings.Contains(err.Error(), ": no queue ") {
+		return nil
+	}
+	return err
 }
 
 type binding struct {

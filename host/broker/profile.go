@@ -5,10 +5,16 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/Azure/go-amqp"
+
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-const rabbitProduct = "RabbitMQ"
+const (
+	rabbitProduct = "RabbitMQ"
+	queueDown     = "the queue or its node is down"
+)
 
 // profile is what sets one broker product apart.
 type profile struct {
@@ -19,6 +25,11 @@ type profile struct {
 	target func(t *pb.Target) string
 	// plain undoes the address of a queue.
 	plain func(address string) string
+
+	// meanings and messageFaults add to the standard ones. The latter are the answers to a transfer that are evidence
+	// against that message.
+	meanings      []meaning
+	messageFaults []symptom
 
 	// jms: links carry capabilities and filters, and a durable subscription is a named link.
 	jms bool
@@ -59,6 +70,18 @@ var (
 		target:   rabbitTarget,
 		plain:    rabbitQueueName,
 		managed:  true,
+		meanings: []meaning{
+			{symptom{condition: amqp.ErrCondIllegalState}, failure.Outage, queueDown},
+			{symptom{amqp.ErrCondInternalError, "{absent,"}, failure.Outage, queueDown},
+			{symptom{condition: amqp.ErrCondResourceLimitExceeded}, failure.Outage, "the queue is full, or another limit is reached"},
+		},
+		messageFaults: []symptom{
+			{amqp.ErrCondUnauthorizedAccess, "user_id"},
+			// A message that RabbitMQ cannot parse crashes the session, and the description is the parser's stack trace.
+			{amqp.ErrCondInternalError, "{mc_amqp,init,"},
+			{amqp.ErrCondInternalError, "{amqp10_framing,"},
+			{amqp.ErrCondInternalError, "{amqp10_binary_parser,"},
+		},
 	}
 	// rabbit3 decodes no escape but that of a slash, and its other address forms declare the queue anew.
 	rabbit3 = &profile{
@@ -68,6 +91,9 @@ var (
 		},
 		plain:      rabbitQueueName,
 		listenOnly: true,
+		meanings: []meaning{
+			{symptom{condition: amqp.ErrCondPreconditionFailed}, failure.Refusal, "it exists with other settings, so match them or use another name"},
+		},
 	}
 )
 

@@ -141,19 +141,13 @@ func TestAReclaimedDeliveryIsStillSettled(t *testing.T) {
 
 func TestAThousandSendsUseOneLink(t *testing.T) {
 	f, peer := onPeer(t, brokertest.PeerOptions{Outcomes: map[string][]string{
-		"q":    {"amqp:link:detach-forced"},
-		"dlq":  {"release"},
-		"kill": {"amqp:decode-error", "amqp:decode-error", "amqp:decode-error", "amqp:decode-error"},
+		"q": {"amqp:link:detach-forced"},
 	}})
 	for _, body := range numbers(1000) {
 		f.ok(f.send(&pb.Target{Name: "q"}, body)...)
 	}
 	equal(t, "messages", peer.Count("q"), 1000)
-	equal(t, "open links", len(peer.Events("producer"))-len(peer.Await("end", 2)), 1)
-	for target, words := range map[string]string{"dlq": "released", "kill": "ends the link"} {
-		err := f.send(&pb.Target{Name: target}, "x")[0]
-		f.says(err, failure.KindOf(err) == failure.BadMessage, words)
-	}
+	equal(t, "open links", len(peer.Events("producer"))-len(peer.Await("end", 1)), 1)
 }
 
 func TestCachedLinksAreBounded(t *testing.T) {

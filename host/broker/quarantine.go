@@ -12,9 +12,9 @@ import (
 type suspicion int
 
 const (
-	innocent  suspicion = iota
-	suspected           // until a consumer of it closes in good order
-	convicted           // it has brought down a socket of its own
+	notSuspected suspicion = iota
+	suspected              // until a consumer of it closes in good order
+	confirmed              // it has brought down a socket of its own
 )
 
 // crashed tells a failure inside RabbitMQ from a shutdown or an operator's closing, which have the same condition.
@@ -24,21 +24,21 @@ func crashed(err error) bool {
 		!strings.Contains(r.Description, "forced") && !strings.Contains(r.Description, "shutdown")
 }
 
-// judge notes how a consumer ended, and words the error.
-func (c *Client) judge(consumer *Consumer, err error) error {
+// noteEnd notes how a consumer ended, and words the error.
+func (c *Client) noteEnd(consumer *Consumer, err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key, sock := consumer.suspectKey(), consumer.session.socket
 	switch {
 	case !sock.profile.managed:
 	case crashed(err) && sock.place.quarantine != "":
-		c.suspects[key] = convicted
+		c.suspects[key] = confirmed
 		return fmt.Errorf("the broker closes the connection when it delivers from queue %q, as it does for an AMQP 0-9-1 message "+
-			"with a decimal header; remove that message with a 0-9-1 client: %w", consumer.queue, explain(err))
+			"with a decimal header; remove that message with a 0-9-1 client: %w", consumer.queue, worded(err))
 	case crashed(err):
 		c.suspects[key] = max(c.suspects[key], suspected)
 	case consumer.closed.Load() && c.suspects[key] == suspected:
 		delete(c.suspects, key)
 	}
-	return explain(err)
+	return sock.profile.explain(err)
 }

@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/Azure/go-amqp"
+
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -14,13 +16,14 @@ const (
 	// rabbitSessions stays under the 64 at which RabbitMQ closes the connection.
 	rabbitSessions = 60
 	rabbitTopics   = "amq.topic"
+	rabbitQueues   = "/queues/"
 )
 
-func rabbitQueueAddress(name string) string { return "/queues/" + url.PathEscape(name) }
+func rabbitQueueAddress(name string) string { return rabbitQueues + url.PathEscape(name) }
 
 // rabbitQueueName takes a plain name or any of RabbitMQ's queue addresses.
 func rabbitQueueName(address string) string {
-	for _, prefix := range []string{"/queues/", "/amq/queue/", "/queue/"} {
+	for _, prefix := range []string{rabbitQueues, "/amq/queue/", "/queue/"} {
 		if name, ok := strings.CutPrefix(address, prefix); ok {
 			return unescape(name)
 		}
@@ -56,33 +59,48 @@ func rabbitTarget(t *pb.Target) string {
 	return rabbitQueueAddress(rabbitQueueName(t.Name))
 }
 
-// declare creates whatever a source lacks on RabbitMQ 4, and gives the queue to read.
-func (c *Client) declare(ctx context.Context, s *pb.Source) (queue string, err error) {
-	m, life := &c.manager, forGood
-	if !s.Topic {
-		queue = rabbitQueueName(s.Name)
+// aboutConfiguredExchange reports whether an error is about an exchange that a target's name did not choose: the default
+// one, through which every queue is reached, or the one for a plain routing key.
+func aboutConfiguredExchange(t *pb.Target, e amqp.Error) bool {
+	_, addressed := rabbitRoute(t.Name, t.Exchange)
+	return !addressed && (strings.HasPrefix(e.Description, "no exchange ") || strings.HasPrefix(e.Description, "write access to exchange "))
+}
+
+// queueFor names the queue that a new consumer of a source reads on RabbitMQ 4.
+func (c *Client) queueFor(s *pb.Source) string {
+	if s.Topic && !s.Durable {
+		// The suffix keeps it apart from a predecessor that the broker has yet to delete.
+		return c.subscriptionQueue(s) + "." + rand.Text()[:12]
+	}
+	return c.queueOf(rabbit4, s)
+}
+
+// declare creates whatever a source and its queue lack, and checks the rest.
+func (m *manager) declare(ctx context.Context, s *pb.Source, queue string) (q rabbitQueue, err error) {
+	r, _ := rabbitRoute(s.Name, s.Exchange)
+	switch {
+	case !s.Topic:
+		life := forGood
 		if s.DurableQueue != nil && !*s.DurableQueue {
 			life = untilRestart
 		}
-		q, err := m.ensureQueue(ctx, queue, life)
-		if err != nil {
-			return "", err
+		if q, err = m.ensureQueue(ctx, queue, life); err != nil {
+			return q, err
 		}
-		return queue, q.suits(s)
+		return q, q.suits(s)
+	case s.Durable:
+		if q, err = m.ensureQueue(ctx, queue, forGood); err != nil {
+			return q, err
+		}
+		return q, m.rebind(ctx, queue, r)
 	}
-	queue = c.subscriptionQueue(s)
-	r, _ := rabbitRoute(s.Name, s.Exchange)
-	if !s.Durable {
-		// The suffix keeps it apart from a predecessor that the broker has yet to delete.
-		queue, life = queue+"."+rand.Text()[:12], whileConsumed
+	if q, err = m.ensureQueue(ctx, queue, whileConsumed); err != nil {
+		return q, err
 	}
-	if _, err := m.ensureQueue(ctx, queue, life); err != nil {
-		return "", err
+	if err = m.bind(ctx, queue, r, table{}); err != nil {
+		_ = m.deleteQueue(ctx, queue) // Each attempt would leave one behind. Failing this, it expires.
 	}
-	if s.Durable {
-		return queue, m.rebind(ctx, queue, r)
-	}
-	return queue, m.bind(ctx, queue, r, table{})
+	return q, err
 }
 
 func (q rabbitQueue) suits(s *pb.Source) error {

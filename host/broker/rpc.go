@@ -3,8 +3,11 @@ package broker
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 
 	"github.com/Azure/go-amqp"
+
+	"github.com/sluice-gateway/sluice/host/broker/wire"
 )
 
 // rpc is a pair of links to a management node, in a session of their own: RabbitMQ ends it to refuse a request. It
@@ -13,15 +16,15 @@ type rpc struct {
 	address  string
 	paired   bool // RabbitMQ's form
 	session  *session
+	window   *wire.Window
 	requests *amqp.Sender
 	replies  *amqp.Receiver
 }
 
 func (r *rpc) call(ctx context.Context, c *Client, request *amqp.Message) (reply *amqp.Message, err error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
 	defer func() {
-		if err != nil {
+		// A blocked session stays open, and so tells the next call at once whether it still is.
+		if err != nil && !errors.Is(err, ErrBlocked) {
 			r.close()
 		}
 	}()
@@ -35,7 +38,7 @@ func (r *rpc) call(ctx context.Context, c *Client, request *amqp.Message) (reply
 	if r.paired {
 		request.Properties.ReplyTo = new("$me")
 	}
-	if err := r.requests.Send(ctx, request, nil); err != nil {
+	if err := r.send(ctx, c, request); err != nil {
 		return nil, err
 	}
 	if reply, err = r.replies.Receive(ctx, nil); err != nil {
@@ -44,7 +47,24 @@ func (r *rpc) call(ctx context.Context, c *Client, request *amqp.Message) (reply
 	return reply, r.replies.AcceptMessage(ctx, reply)
 }
 
+func (r *rpc) send(ctx context.Context, c *Client, request *amqp.Message) error {
+	if r.paired && r.window.Closed() {
+		return ErrBlocked
+	}
+	requests, sent := r.requests, make(chan error, 1)
+	c.spawn(func() { sent <- requests.Send(ctx, request, nil) })
+	select {
+	case err := <-sent:
+		return err
+	case <-r.window.Blocked():
+		r.close() // Nothing else interrupts go-amqp.
+		return ErrBlocked
+	}
+}
+
 func (r *rpc) open(ctx context.Context, c *Client) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
 	if r.session, err = c.begin(ctx, place{}); err != nil {
 		return err
 	}
@@ -59,8 +79,11 @@ func (r *rpc) open(ctx context.Context, c *Client) (err error) {
 	if r.replies, err = r.session.NewReceiver(ctx, r.address, in); err != nil {
 		return err
 	}
-	r.requests, err = r.session.NewSender(ctx, r.address, out)
-	return err
+	if r.requests, err = r.session.NewSender(ctx, r.address, out); err != nil {
+		return err
+	}
+	r.window = r.session.socket.wire.Window(r.requests.LinkName())
+	return nil
 }
 
 func (r *rpc) close() {

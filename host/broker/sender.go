@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/Azure/go-amqp"
+
+	"github.com/sluice-gateway/sluice/host/broker/wire"
 )
 
 // maxSenders bounds the cached links, since reply addresses and templates can name any number of targets.
@@ -23,6 +25,8 @@ type destination struct {
 type sender struct {
 	session *session
 	link    *amqp.Sender
+	window  *wire.Window
+	topic   bool
 	turn    turn // held while a batch is written, to keep it in one piece
 	broken  atomic.Bool
 
@@ -40,7 +44,7 @@ type senders struct {
 func (c *Client) openSender(ctx context.Context, p *profile, to destination) (*sender, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	if p.managed && to.create && strings.HasPrefix(to.address, "/queues/") {
+	if p.managed && to.create && strings.HasPrefix(to.address, rabbitQueues) {
 		if _, err := c.manager.ensureQueue(ctx, p.plain(to.address), forGood); err != nil {
 			return nil, err
 		}
@@ -58,7 +62,7 @@ func (c *Client) openSender(ctx context.Context, p *profile, to destination) (*s
 		session.end()
 		return nil, err
 	}
-	return &sender{session: session, link: link, turn: make(turn, 1)}, nil
+	return &sender{session: session, link: link, window: session.socket.wire.Window(link.LinkName()), topic: to.topic, turn: make(turn, 1)}, nil
 }
 
 // acquire gives the cached link, or fresh if there is none; fresh may be nil. The caller must release what it gets.

@@ -50,7 +50,7 @@ func (c *Consumer) renewLocks(ctx context.Context, address, linkName string) {
 			err = errors.Join(err, c.renew(ctx, node, linkName, chunk))
 		}
 		if err != nil && !failing && ctx.Err() == nil {
-			c.client.log.Warn("renewing locks failed", "source", address, "error", explain(err))
+			c.client.log.Warn("renewing locks failed", "source", address, "error", worded(err))
 		}
 		failing = err != nil
 		select {
@@ -76,6 +76,8 @@ func (c *Consumer) renew(ctx context.Context, node *rpc, linkName string, locks 
 	for i, lock := range locks {
 		tokens[i] = lockToken(lock.Tag)
 	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
 	reply, err := node.call(ctx, c.client, &amqp.Message{
 		Properties:            &amqp.MessageProperties{},
 		ApplicationProperties: table{"operation": "com.microsoft:renew-lock", "associated-link-name": linkName},

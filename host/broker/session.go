@@ -36,7 +36,7 @@ func (c *Client) begin(ctx context.Context, at place) (*session, error) {
 	select {
 	case err := <-begun:
 		if err != nil {
-			return nil, explain(err)
+			return nil, worded(err)
 		}
 		return s, nil
 	case <-ctx.Done():
@@ -48,7 +48,7 @@ func (s *session) open(at place) (err error) {
 	if s.socket, err = s.client.reserve(at); err != nil {
 		return err
 	}
-	err = s.socket.insist("open a session", func(ctx context.Context) (err error) {
+	err = s.socket.finishOrAbort("open a session", answerTimeout, func(ctx context.Context) (err error) {
 		s.Session, err = s.socket.amqp.NewSession(ctx, nil)
 		return err
 	})
@@ -58,10 +58,10 @@ func (s *session) open(at place) (err error) {
 	return err
 }
 
-// insist runs a step that cannot be given up. Dropping the connection is the only way to free what it holds.
-func (s *socket) insist(what string, step func(context.Context) error) error {
-	defer time.AfterFunc(answerTimeout, func() {
-		s.wire.Abort(fmt.Errorf("the broker did not %s within %v", what, answerTimeout))
+// finishOrAbort runs a step that cannot be given up. Dropping the connection is the only way to free what it holds.
+func (s *socket) finishOrAbort(what string, timeout time.Duration, step func(context.Context) error) error {
+	defer time.AfterFunc(timeout, func() {
+		s.wire.Abort(fmt.Errorf("the broker did not %s within %v", what, timeout))
 	}).Stop()
 	return step(context.Background())
 }
@@ -71,7 +71,7 @@ func (s *socket) insist(what string, step func(context.Context) error) error {
 func (s *session) end() {
 	s.ending.Do(func() {
 		s.client.spawn(func() {
-			s.err = s.socket.insist("end a session", s.Close)
+			s.err = s.socket.finishOrAbort("end a session", endTimeout, s.Close)
 			s.client.vacate(s.socket)
 			close(s.ended)
 		})
@@ -83,7 +83,7 @@ func (s *session) endAndWait(ctx context.Context) error {
 	s.end()
 	select {
 	case <-s.ended:
-		return explain(s.err)
+		return worded(s.err)
 	case <-time.After(closeTimeout):
 		return fmt.Errorf("the broker did not end the session within %v", closeTimeout)
 	case <-ctx.Done():

@@ -21,6 +21,9 @@ const (
 	connectTimeout = 15 * time.Second
 	// answerTimeout is how long a broker may leave a request unanswered.
 	answerTimeout = 30 * time.Second
+	// endTimeout is how long it may take to end a session. RabbitMQ first finishes an attach, which takes a minute if the
+	// queue's node has crashed.
+	endTimeout = 90 * time.Second
 	// closeTimeout is how long anybody waits for something to close.
 	closeTimeout = 5 * time.Second
 )
@@ -55,7 +58,7 @@ func dial(ctx context.Context, e endpoint, config *tls.Config, containerID strin
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return nil, fmt.Errorf("%v hung up; check the virtual host, the account's access to it, and whether the port needs TLS: %w", e, err)
 	default:
-		return nil, fmt.Errorf("connecting to %v: %w", e, explain(err))
+		return nil, fmt.Errorf("connecting to %v: %w", e, worded(err))
 	}
 }
 

@@ -63,7 +63,7 @@ func (c *Client) Unsubscribe(ctx context.Context, source *pb.Source) error {
 		err = c.unsubscribe(ctx, source)
 	}
 	if err != nil {
-		return fmt.Errorf("ending the subscription %q: %w", source.Subscription, explain(err))
+		return fmt.Errorf("ending the subscription %q: %w", source.Subscription, worded(err))
 	}
 	return nil
 }
@@ -73,13 +73,14 @@ func (c *Client) unsubscribe(ctx context.Context, source *pb.Source) error {
 	if err != nil {
 		return err
 	}
-	switch p := main.profile; {
+	p := main.profile
+	switch {
 	case p.listenOnly:
 		return nil // It cannot have been made.
 	case p.managed:
-		return c.manager.deleteQueue(ctx, c.subscriptionQueue(source))
+		return p.explain(c.manager.deleteQueue(ctx, c.subscriptionQueue(source)))
 	case p.locks:
 		return refuse("subscriptions on Service Bus cannot be deleted over AMQP; delete it in Azure")
 	}
-	return c.visit(ctx, c.subscriptionPlace(main, source), main.profile.source(source), receiverOptions(main.profile, source), true)
+	return p.explain(c.visit(ctx, c.subscriptionPlace(main, source), p.source(source), receiverOptions(p, source), true))
 }

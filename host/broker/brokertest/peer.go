@@ -34,7 +34,8 @@ type PeerOptions struct {
 	NonClosingDetach bool `json:"nonClosingDetach,omitempty"`
 	// Refuse gives the error condition with which attaching to an address fails.
 	Refuse map[string]string `json:"refuse,omitempty"`
-	// Outcomes answers the first messages to an address: accept, release, reject, or a condition to detach with.
+	// Outcomes answers the first messages to an address: accept, release, reject, "reject CONDITION", or a condition to
+	// detach with.
 	Outcomes map[string][]string `json:"outcomes,omitempty"`
 }
 

@@ -168,6 +168,7 @@ function serve() {
     const address = plain(link.target.address);
     const outcome = options.outcomes?.[address]?.shift() ?? 'accept';
     if (outcome === 'accept' || outcome === 'release' || outcome === 'reject') delivery[outcome]();
+    else if (outcome.startsWith('reject ')) delivery.reject({ condition: outcome.slice('reject '.length), description: 'rejected by the script' });
     else link.close({ condition: outcome, description: 'detached by the script' });
     if (outcome !== 'accept' || !link.is_open()) return;
     if (isManagement(address)) return renew(message, connection);

@@ -40,7 +40,12 @@ func Name(prefix string) string { return prefix + "-" + rand.Text()[:10] }
 // Ctl runs rabbitmqctl, which takes about a second.
 func Ctl(t testing.TB, args ...string) {
 	t.Helper()
-	if out, err := exec.CommandContext(context.Background(), Env(t, "SLUICE_RABBITMQCTL"), args...).CombinedOutput(); err != nil {
+	ctl(t, Env(t, "SLUICE_RABBITMQCTL"), args...)
+}
+
+func ctl(t testing.TB, script string, args ...string) {
+	t.Helper()
+	if out, err := exec.CommandContext(context.Background(), script, args...).CombinedOutput(); err != nil {
 		t.Fatalf("rabbitmqctl %v: %v\n%s", args, err, out)
 	}
 }
@@ -62,22 +67,25 @@ func check(t testing.TB, err error) {
 	}
 }
 
-// Rabbit prepares and examines queues on the real broker.
+// Rabbit prepares and examines queues on a real broker.
 type Rabbit struct {
 	t    testing.TB
 	url  string
 	conn *amqp091.Connection
 }
 
-// NewRabbit connects for the length of a test.
+// NewRabbit connects to the shared broker for the length of a test.
 func NewRabbit(t testing.TB) *Rabbit {
 	t.Helper()
-	r := &Rabbit{t: t, url: URL(t)}
-	var err error
-	r.conn, err = amqp091.Dial(r.url)
+	return connect(t, URL(t))
+}
+
+func connect(t testing.TB, url string) *Rabbit {
+	t.Helper()
+	conn, err := amqp091.Dial(url)
 	check(t, err)
-	t.Cleanup(func() { _ = r.conn.Close() })
-	return r
+	t.Cleanup(func() { _ = conn.CloseDeadline(time.Now().Add(time.Second)) }) // in an alarm it may get no answer
+	return &Rabbit{t: t, url: url, conn: conn}
 }
 
 // on uses a new channel each time, since an error closes one.
@@ -112,6 +120,17 @@ func (r *Rabbit) Declare(name string, arguments map[string]any) {
 		_, err := c.QueueDeclare(name, true, false, false, false, arguments)
 		return err
 	}))
+}
+
+// DeclareExchange declares a topic exchange, which is deleted after the test.
+func (r *Rabbit) DeclareExchange(name string) {
+	r.t.Helper()
+	check(r.t, r.on(func(c *amqp091.Channel) error {
+		return c.ExchangeDeclare(name, "topic", true, false, false, false, nil)
+	}))
+	r.t.Cleanup(func() {
+		check(r.t, r.on(func(c *amqp091.Channel) error { return c.ExchangeDelete(name, false, false) }))
+	})
 }
 
 // Delete deletes a queue, if it exists.

@@ -45,14 +45,18 @@ func Texts(bodies ...string) (messages []Message) {
 
 func node(ctx context.Context, t testing.TB, script string) *exec.Cmd {
 	t.Helper()
-	_, file, _, _ := runtime.Caller(0)
-	dir := filepath.Dir(file)
+	dir := packageDir()
 	if _, err := os.Stat(filepath.Join(dir, "node_modules", "rhea")); err != nil {
 		t.Fatalf("rhea is not installed; use `make test`, or run `npm ci` in %s", dir)
 	}
 	cmd := exec.CommandContext(ctx, "node", filepath.Join(dir, script))
 	cmd.Stderr = t.Output()
 	return cmd
+}
+
+func packageDir() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Dir(file)
 }
 
 // RheaSend sends messages with rhea to an address in the broker's own form, and waits until they are accepted.

@@ -59,10 +59,12 @@ type Conn struct {
 }
 
 type session struct {
-	channel uint16
-	firstID uint32 // of the broker's transfer frames
-	ended   bool   // our end is written; guarded by Conn.mu
-	link    atomic.Pointer[Link]
+	channel  uint16
+	firstID  uint32 // of the broker's transfer frames
+	ended    bool   // our end is written; guarded by Conn.mu
+	linkName string // of the last link attached; guarded by Conn.mu
+	window   *Window
+	link     atomic.Pointer[Link]
 }
 
 // New filters a socket, which fails once the broker has been silent for idle. Zero waits for ever.
@@ -134,6 +136,7 @@ func (c *Conn) fail(cause error) {
 	if c.err == nil {
 		c.err = cause
 		for _, s := range c.local {
+			s.window.set(true)
 			if l := s.link.Load(); l != nil {
 				links = append(links, l)
 			}
@@ -229,12 +232,14 @@ func (c *Conn) divert(f *frame, now time.Time) bool {
 		c.mu.Lock()
 		if s = c.local[uint16(f.fields[0].uint())]; s != nil {
 			s.firstID = f.fields[1].uint()
+			s.window.set(f.fields[2].uint() > 0)
 			c.remote[f.channel] = s
 		}
 		c.mu.Unlock()
 	case f.code == 0 || s == nil:
 	case f.code == codeEnd:
 		delete(c.remote, f.channel)
+		s.window.set(true)
 		if l := s.link.Load(); l != nil {
 			l.Fail(&amqp.SessionError{RemoteErr: reason(f.fields[0], "ended the session")})
 		}
@@ -242,6 +247,9 @@ func (c *Conn) divert(f *frame, now time.Time) bool {
 	default:
 		l := s.link.Load()
 		if l == nil {
+			if f.code == codeFlow {
+				s.window.set(f.fields[1].uint() > 0)
+			}
 			return false
 		}
 		if n := len(c.touched); n == 0 || c.touched[n-1] != l {

@@ -65,7 +65,7 @@ func (c *Conn) track(f *frame) bool {
 	case f.code == codeClose:
 		c.closing = true
 	case f.code == codeBegin:
-		c.local[f.channel] = &session{channel: f.channel}
+		c.local[f.channel] = &session{channel: f.channel, window: newWindow()}
 	case f.code == codeEnd && c.answered[f.channel] > 0:
 		c.answered[f.channel]--
 		return false
@@ -74,9 +74,9 @@ func (c *Conn) track(f *frame) bool {
 	case f.code == codeEnd:
 		s.ended = true
 	case f.code == codeAttach:
-		name := string(f.fields[0].bytes())
-		if l := c.expected[name]; l != nil {
-			delete(c.expected, name)
+		s.linkName = string(f.fields[0].bytes())
+		if l := c.expected[s.linkName]; l != nil {
+			delete(c.expected, s.linkName)
 			l.session, l.handle = s, f.fields[1].uint()
 			s.link.Store(l)
 		}
