@@ -92,7 +92,7 @@ func brokerError(err error) error {
 	case err == nil || errors.As(err, new(*pipeline.Halt)):
 		return err
 	case failure.KindOf(err) == failure.Refusal:
-		return failure.Refusal.Mark(err)
+		return refusal{err}
 	}
 	return unreachable{err}
 }
