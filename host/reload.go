@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 
@@ -25,23 +26,28 @@ type reloader struct {
 // follow returns when ctx ends.
 func (r reloader) follow(ctx context.Context) {
 	watch, ticks := r.started.Watch(), time.Tick(config.WatchInterval)
-	for refused := false; ; {
+	var err error // of the latest reload
+	for {
+		postponed := errors.Is(err, service.ErrUnavailable)
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.hangups:
 		case <-ticks:
-			if !watch.Changed() {
+			if !watch.Changed() && !postponed {
 				continue
 			}
 		case <-r.plugins:
-			if !refused {
+			if err == nil {
 				continue
 			}
 		}
-		err := r.reload(ctx)
-		if refused = err != nil; refused {
+		switch err = r.reload(ctx); {
+		case err == nil || ctx.Err() != nil:
+		case !errors.Is(err, service.ErrUnavailable):
 			r.log.Error("the configuration file was not reloaded, and nothing has changed", "error", err.Error())
+		case !postponed:
+			r.log.Warn("the configuration file will be reloaded once the store answers", "error", err.Error())
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sluice-gateway/sluice/host/broker/codec"
 	"github.com/sluice-gateway/sluice/host/config"
@@ -43,12 +44,13 @@ func Try(ctx context.Context, o Options, t Trial) ([]Step, error) {
 			return nil, err
 		}
 	}
-	var chain []*pipeline.Stage
+	p := &pipeline.Pipeline{Template: assembly.Template, LargestJob: w.config.Host.Limits.LargestJob()}
 	for _, converter := range assembly.Converters {
-		chain = append(chain, pipeline.Stages(converter)...)
+		p.Chain = append(p.Chain, pipeline.Stages(converter)...)
 	}
-	job := pipeline.Read(t.Raw, assembly.Plan.GetSource().GetName(), w.config.Host.Limits)
-	return pipeline.Try(ctx, job, chain, assembly.Template), nil
+	var job pipeline.Job
+	job.Read(t.Raw, assembly.Plan.GetSource().GetName(), time.Now(), w.config.Host.Limits)
+	return p.Try(ctx, &job), nil
 }
 
 func (w *workbench) chainOf(ctx context.Context, t Trial) (*service.Assembly, error) {

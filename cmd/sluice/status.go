@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-gateway/sluice/host/api"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
@@ -22,6 +23,7 @@ func (a *app) status() *cobra.Command {
 		Use:   "status [SERVICE]",
 		Short: "Show each service's state, counts and last error",
 		Long: `Show each service's state, pause reasons and last error, and any plugin that has a fault.
+With a service's name, also show the message that it is paused or held on.
 Counts are those of the host that answers, since it started. In a cluster the hosts follow, with what each runs.`,
 		Example:           "  sluice status\n  sluice status orders --json",
 		Args:              takes(0, 1),
@@ -37,15 +39,26 @@ Counts are those of the host that answers, since it started. In a cluster the ho
 
 // showService makes a call that answers with a service's status.
 func (a *app) showService(ctx context.Context, c *client, r request) error {
-	var status service.Status
+	var status api.Service
 	if err := c.call(ctx, r, &status); err != nil {
 		return err
 	}
 	if a.json {
 		return a.out.json(status)
 	}
-	a.printServices([]service.Status{status})
+	a.printServices([]service.Status{status.Status})
+	if status.Held != nil {
+		a.printHeld(status.Name, status.Held)
+	}
 	return nil
+}
+
+func (a *app) printHeld(service string, held *api.Held) {
+	a.out.line("\nHeld message %s: %s, %s, since %s", held.ID, plural(held.Size, "byte"), plural(held.Attempts, "attempt"), clock(held.Since))
+	if held.Message != nil {
+		a.out.message(*held.Message)
+	}
+	a.out.line("\nTo move it aside: sluice resume %s --dead-letter --message %s", service, held.ID)
 }
 
 func (a *app) showAll(ctx context.Context, c *client) error {
@@ -91,12 +104,12 @@ func (a *app) printServices(services []service.Status) {
 			state += " (" + strings.Join(notes, ", ") + ")"
 		}
 		row := []string{s.Name, s.Type, state}
-		for _, n := range []int64{s.Received, s.Published, s.Failed, s.Skipped, s.InFlight} {
+		for _, n := range []int64{s.Received, s.Published, s.Failed, s.Skipped, s.InFlight, s.Returned, s.Redelivered} {
 			row = append(row, strconv.FormatInt(n, 10))
 		}
 		rows = append(rows, row)
 	}
-	a.out.table("SERVICE TYPE STATE RECEIVED PUBLISHED FAILED SKIPPED IN-FLIGHT", rows)
+	a.out.table("SERVICE TYPE STATE RECEIVED PUBLISHED FAILED SKIPPED IN-FLIGHT RETURNED REDELIVERED", rows)
 	for _, s := range services {
 		if s.Error != "" {
 			a.out.line("\n%s: %s", s.Name, s.Error)

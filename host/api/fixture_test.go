@@ -18,8 +18,8 @@ import (
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
-	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
 	"github.com/sluice-gateway/sluice/host/topic"
@@ -44,14 +44,14 @@ type services struct {
 	operate func(ctx context.Context, input []byte) ([]byte, error)
 	letters *deadletter.Queue
 	archive string
-	samples chan pipeline.Sample
+	samples chan consume.Sample
 }
 
 func (*services) Ready() bool               { return true }
 func (*services) Redact(text string) string { return strings.ReplaceAll(text, password, "***") }
 
 func (*services) List() []service.Status {
-	return []service.Status{{Name: "orders", Received: 7, PauseReasons: []string{"DISCONNECTED"}, Error: "refused " + password}}
+	return []service.Status{{Name: "orders", Counts: consume.Counts{Received: 7}, PauseReasons: []string{"DISCONNECTED"}, Error: "refused " + password}}
 }
 
 func (s *services) Get(name string) (service.Status, error) {
@@ -80,7 +80,7 @@ func (s *services) Operate(ctx context.Context, _, _ string, input []byte) ([]by
 func (s *services) DeadLetters(string) (*deadletter.Queue, error) { return s.letters, nil }
 func (s *services) ArchiveDir(string) (string, error)             { return s.archive, nil }
 
-func (s *services) Tap(context.Context, string, int) (<-chan pipeline.Sample, error) {
+func (s *services) Tap(context.Context, string, int) (<-chan consume.Sample, error) {
 	return s.samples, nil
 }
 

@@ -2,6 +2,7 @@ package api
 
 import (
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -25,10 +26,14 @@ func gauge(name, help string, labels ...string) metric {
 }
 
 var (
-	received    = counter("messages_received", "Messages taken from the broker.", "service")
+	received    = counter("messages_received", "Messages taken from the broker, not counting redeliveries.", "service")
 	published   = counter("messages_published", "Messages that reached their topic and every sink.", "service")
 	failed      = counter("messages_failed", "Messages that went to the error policy.", "service")
 	skipped     = counter("messages_skipped", "Messages that a selector or converter left out.", "service")
+	redelivered = counter("messages_redelivered", "Messages that came again after this host had returned them.", "service")
+	outdated    = counter("messages_outdated", "Published messages whose topic kept a newer value.", "service")
+	returned    = gauge("messages_returned", "Messages returned to the broker that have yet to come again.", "service")
+	holding     = gauge("service_held_seconds", "How long the service has been paused or held on one message, or 0.", "service")
 	inFlight    = gauge("messages_in_flight", "Messages taken and not yet settled.", "service")
 	active      = gauge("service_active", "1 unless the service is paused.", "service", "type")
 	paused      = gauge("service_paused", "1 while the service is paused for this reason.", "service", "reason")
@@ -77,8 +82,12 @@ func (s *Server) collect(emit func(metric, float64, ...string)) {
 		name := status.Name
 		emit(received, float64(status.Received), name)
 		emit(published, float64(status.Published), name)
-		emit(failed, float64(status.Failed), name)
+		emit(failed, float64(status.Failed-status.Halted), name) // a counter must not go down if that one succeeds
 		emit(skipped, float64(status.Skipped), name)
+		emit(redelivered, float64(status.Redelivered), name)
+		emit(outdated, float64(status.Outdated), name)
+		emit(returned, float64(status.Returned+status.Halted), name)
+		emit(holding, heldSeconds(status), name)
 		emit(inFlight, float64(status.InFlight), name)
 		emit(active, oneIf(len(status.PauseReasons) == 0), name, status.Type)
 		emit(standby, oneIf(status.Standby), name)
@@ -96,6 +105,13 @@ func (s *Server) collect(emit func(metric, float64, ...string)) {
 		emit(restarts, float64(binary.Restarts), binary.Path)
 	}
 	emit(topicsCount, float64(s.Topics.Count()))
+}
+
+func heldSeconds(status service.Status) float64 {
+	if status.Held == nil || status.Held.Since.IsZero() {
+		return 0
+	}
+	return time.Since(status.Held.Since).Seconds()
 }
 
 func oneIf(condition bool) float64 {

@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/plugin"
-	"github.com/sluice-gateway/sluice/host/service"
 )
 
 type description struct {
@@ -58,7 +57,7 @@ func TestOpenAPIHasExactlyTheFields(t *testing.T) {
 		}
 	}
 	for name, value := range map[string]any{
-		"Service": service.Status{}, "Host": cluster.Host{}, "Connection": broker.Status{}, "Plugin": plugin.Binary{},
+		"Service": Service{}, "Held": Held{}, "Host": cluster.Host{}, "Connection": broker.Status{}, "Plugin": plugin.Binary{},
 		"Component": plugin.Component{}, "Message": Message{}, "Sample": Sample{}, "DeadLetter": DeadLetter{},
 		"Choice": Choice{}, "Progress": Progress{},
 	} {

@@ -20,8 +20,8 @@ import (
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
-	"github.com/sluice-gateway/sluice/host/pipeline"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
 	"github.com/sluice-gateway/sluice/host/topic"
@@ -33,7 +33,8 @@ type Services interface {
 	List() []service.Status
 	Get(name string) (service.Status, error)
 	Pause(ctx context.Context, name string) (service.Status, error)
-	Resume(ctx context.Context, name string, deadLetter bool) (service.Status, error)
+	Resume(ctx context.Context, name string) (service.Status, error)
+	MoveAside(ctx context.Context, name, id string) (service.Status, error)
 	Restart(ctx context.Context, name string) (service.Status, error)
 	Put(ctx context.Context, name string, document []byte) (service.Status, error)
 	Remove(ctx context.Context, name string, unsubscribe bool) error
@@ -43,7 +44,7 @@ type Services interface {
 	Operate(ctx context.Context, name, operation string, input []byte) ([]byte, error)
 	DeadLetters(name string) (*deadletter.Queue, error)
 	ArchiveDir(name string) (string, error)
-	Tap(ctx context.Context, name string, perSecond int) (<-chan pipeline.Sample, error)
+	Tap(ctx context.Context, name string, perSecond int) (<-chan consume.Sample, error)
 	Connections() []broker.Status
 	Latency() prometheus.Collector
 	Redact(text string) string

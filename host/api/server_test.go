@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/archive"
-	"github.com/sluice-gateway/sluice/host/pipeline"
+	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -176,9 +176,9 @@ func TestMetrics(t *testing.T) {
 
 func TestTap(t *testing.T) {
 	t.Parallel()
-	samples := make(chan pipeline.Sample, 1)
+	samples := make(chan consume.Sample, 1)
 	f := start(t, func(s *setup) { s.services.samples = samples })
-	samples <- pipeline.Sample{Before: &pb.Message{Type: pb.Type_TYPE_BINARY, Body: []byte{0xff}}, Error: "no " + password}
+	samples <- consume.Sample{Before: &pb.Message{Type: pb.Type_TYPE_BINARY, Body: []byte{0xff}}, Error: "no " + password}
 	close(samples)
 	next := f.events("/api/v1/services/orders/tap", f.admin)
 	f.contains(string(next().data), `{"before":{"type":"BINARY","bodyBase64":"/w=="},"after":[],"error":"no ***"}`)

@@ -1,6 +1,23 @@
 package api
 
-import "github.com/sluice-gateway/sluice/host/service"
+import (
+	"net/http"
+
+	"github.com/sluice-gateway/sluice/host/consume"
+	"github.com/sluice-gateway/sluice/host/service"
+)
+
+// Service is the status of one service, with the content of the message that it holds. A list leaves that out.
+type Service struct {
+	service.Status
+	Held *Held `json:"held,omitempty"`
+}
+
+// Held is the message that a service is paused on, or is waiting to try again.
+type Held struct {
+	consume.Held
+	Message *Message `json:"message,omitempty"`
+}
 
 func (s *Server) listServices(c call) error {
 	list := s.Services.List()
@@ -17,7 +34,13 @@ func (s *Server) withStatus(c call) func(service.Status, error) error {
 			return err
 		}
 		status.Error = s.Services.Redact(status.Error)
-		return c.json(status)
+		shown := Service{Status: status}
+		if held := status.Held; held != nil {
+			if shown.Held = (&Held{Held: *held}); held.Message != nil {
+				shown.Held.Message = new(show(held.Message))
+			}
+		}
+		return c.json(shown)
 	}
 }
 
@@ -31,10 +54,16 @@ func (s *Server) pause(c call) error {
 
 func (s *Server) resume(c call) error {
 	deadLetter, err := c.flag("deadLetter")
-	if err != nil {
+	id := c.URL.Query().Get("message")
+	switch {
+	case err != nil:
 		return err
+	case deadLetter:
+		return s.withStatus(c)(s.Services.MoveAside(c.Context(), c.name(), id))
+	case id != "":
+		return refuse(http.StatusBadRequest, "message names the one to dead-letter, so it needs deadLetter=true")
 	}
-	return s.withStatus(c)(s.Services.Resume(c.Context(), c.name(), deadLetter))
+	return s.withStatus(c)(s.Services.Resume(c.Context(), c.name()))
 }
 
 func (s *Server) restart(c call) error {

@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // maxKeyBytes keeps a key's subject within a NATS control line, past which the server drops the connection.
@@ -34,6 +36,24 @@ func (s *State) Delete(ctx context.Context, key string) error {
 		return err
 	}
 	return s.write(ctx, key, nil)
+}
+
+// Update replaces a key's value by what edit makes of it, with no other host's write in between. nil is no value. edit
+// may be called several times.
+func (s *State) Update(ctx context.Context, key string, edit func(old []byte) ([]byte, error)) error {
+	for {
+		found, err := s.table.get(ctx, key)
+		if err != nil {
+			return err
+		}
+		value, err := edit(found.value)
+		if err != nil || bytes.Equal(value, found.value) {
+			return err
+		}
+		if _, err := s.table.put(ctx, key, value, jetstream.WithExpectLastSequencePerSubject(found.sequence)); !IsConflict(err) {
+			return err
+		}
+	}
 }
 
 func (s *State) write(ctx context.Context, key string, value []byte) error {

@@ -20,6 +20,9 @@ func (l Limits) defaultPluginMemory() int64 {
 	return max(1<<30, times(64, l.MessageBytes), times(16, l.DecompressedBytes), times(4, l.InFlightBytes))
 }
 
+// LargestJob bounds the bytes that a chain makes of one message.
+func (l Limits) LargestJob() int { return int(max(l.InFlightBytes, l.DecompressedBytes)) }
+
 // CheckBody refuses a body that is too large to receive or send.
 func (l Limits) CheckBody(body []byte) error {
 	if int64(len(body)) > l.MessageBytes {

@@ -104,6 +104,8 @@ type topicKeys struct {
 	Subscription string `json:"timeSeriesSubscriptionRange" jsonschema:"format=public"`
 	ValuesOnly   bool   `json:"publishValuesOnly"`
 	DontRetain   bool   `json:"dontRetainValue"`
+	// Left out, it is no part of the fingerprint, by which stored pauses know their service.
+	OrderBy string `json:"orderBy,omitempty" jsonschema:"format=public"`
 }
 
 // applicationKeys are the keys of "application" that no plugin sees.
@@ -208,6 +210,7 @@ func (r *reader) topic(n *node, keys topicKeys) topic.Properties {
 		Subscription: subscription,
 		ValuesOnly:   keys.ValuesOnly,
 		DontRetain:   keys.DontRetain,
+		OrderBy:      keys.OrderBy,
 	}
 }
 

@@ -40,6 +40,7 @@ func fresh() codec.Edit {
 	e := codec.Edit{Fields: map[string]*pb.Value{"deliveryCount": nil}, Annotations: map[string]*pb.Value{}}
 	for _, key := range [...]string{
 		versionKey, idKey, reasonKey, originKey, serviceKey, attemptsKey, timeKey, trackedKey, wrappedKey,
+		codec.TurnAnnotation, codec.ProgressAnnotation,
 		codec.DeliveryCountAnnotation, codec.CopyToAnnotation, brokerRoutingKey, "x-exchange",
 	} {
 		e.Annotations[key] = nil
@@ -112,6 +113,12 @@ func (q *Queue) notes(f *Failure, earlier Letter, now time.Time) map[string]*pb.
 		attemptsKey: integer(earlier.Attempts + max(f.Attempts, 1)),
 		timeKey:     {Kind: &pb.Value_Timestamp{Timestamp: now.UnixMilli()}},
 	}
+	if f.Turn != 0 {
+		notes[codec.TurnAnnotation] = &pb.Value{Kind: &pb.Value_Int64{Int64: f.Turn}}
+	}
+	if f.Progress != "" {
+		notes[codec.ProgressAnnotation] = pb.Text(f.Progress)
+	}
 	maps.Copy(tracked, earlier.Tracked)
 	if maps.Copy(tracked, f.Tracked); len(tracked) > 0 {
 		text, _ := json.Marshal(tracked) // a map of strings always has a JSON form
@@ -150,6 +157,13 @@ func (l *Letter) restore(now time.Time, withUser bool) ([]byte, error) {
 		return l.Raw, nil
 	}
 	e := fresh()
+	for _, key := range [...]string{timeKey, codec.TurnAnnotation, codec.ProgressAnnotation} {
+		delete(e.Annotations, key)
+	}
+	if l.version == 0 {
+		// The time is what marks a message as resent.
+		e.Annotations[timeKey] = &pb.Value{Kind: &pb.Value_Timestamp{Timestamp: cmp.Or(l.Time, now).UnixMilli()}}
+	}
 	for field, key := range setAside {
 		v := l.original(field)
 		e.Fields[field] = v

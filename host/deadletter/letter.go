@@ -21,7 +21,7 @@ const (
 	originKey   = "x-sluice-origin"
 	serviceKey  = "x-sluice-service"
 	attemptsKey = "x-sluice-attempts"
-	timeKey     = "x-sluice-time"
+	timeKey     = codec.SetAsideAnnotation
 	trackedKey  = "x-sluice-tracked"
 	// wrappedKey says that the body is the whole of a message that could not be read.
 	wrappedKey = "x-sluice-wrapped"

@@ -34,8 +34,11 @@ type Failure struct {
 	Reason   string
 	Attempts int
 	Tracked  map[string]string
-
-	stored bool
+	// Turn and Progress stay on the letter when it is resent, so that it replaces no newer value and repeats no output.
+	Turn     int64
+	Progress string
+	// Stored is set once the broker has the letter.
+	Stored bool
 }
 
 func (f *Failure) raw() []byte {
@@ -81,7 +84,7 @@ func (q *Queue) Put(ctx context.Context, from *broker.Consumer, failures []Failu
 	var pending []*Failure
 	var copies [][]byte
 	for i := range failures {
-		if f := &failures[i]; !f.stored {
+		if f := &failures[i]; !f.Stored {
 			raw, err := q.copyOf(f, time.Now())
 			if err != nil {
 				return err
@@ -95,7 +98,7 @@ func (q *Queue) Put(ctx context.Context, from *broker.Consumer, failures []Failu
 		if failure.KindOf(err) == failure.BadMessage && len(copies[i]) >= largeBytes {
 			err = q.putPlain(ctx, target, pending[i])
 		}
-		if pending[i].stored = err == nil; err != nil && first == nil {
+		if pending[i].Stored = err == nil; err != nil && first == nil {
 			first = fmt.Errorf("the dead letter queue %s did not take the message: %w", queue.Name, err)
 		}
 	}
@@ -120,7 +123,7 @@ func (q *Queue) reject(from *broker.Consumer, failures []Failure) (err error) {
 	for i := range failures {
 		f := &failures[i]
 		switch {
-		case f.stored || done[f.Delivery]:
+		case f.Stored || done[f.Delivery]:
 		case q.Source.GetDeadLetters():
 			err = from.Release(f.Delivery)
 		default:
@@ -129,7 +132,7 @@ func (q *Queue) reject(from *broker.Consumer, failures []Failure) (err error) {
 		if err != nil {
 			return fmt.Errorf("dead-lettering a message of %s: %w", q.origin(), err)
 		}
-		f.stored, done[f.Delivery] = true, true
+		f.Stored, done[f.Delivery] = true, true
 	}
 	return nil
 }

@@ -220,7 +220,7 @@ func TestTapMetricsAndJSONLogs(t *testing.T) {
 	g.awaitPaused("s", "APPLICATION_ERROR")
 
 	_, metrics := do(must(http.NewRequest(http.MethodGet, g.url+"/metrics", nil)))
-	contains(t, string(metrics), `sluice_messages_published_total{service="s"} 1`, `sluice_service_latency_seconds_count{service="s"} 2`,
+	contains(t, string(metrics), `sluice_messages_published_total{service="s"} 1`, `sluice_service_latency_seconds_count{service="s"} 1`,
 		`sluice_service_paused{reason="APPLICATION_ERROR",service="s"} 1`, `sluice_connection_up{connection="s"} 1`, "sluice_plugin_restarts_total")
 	if strings.Contains(string(metrics), "secluded") {
 		t.Error("a metric is labelled by topic")

@@ -92,7 +92,7 @@ func (m *Message) header(name string) *pb.Value {
 	case "JMSDeliveryTime":
 		return int64Value(integerOr(m.Annotation("x-opt-delivery-time"), m.timestamp()))
 	case "JMSRedelivered":
-		return &pb.Value{Kind: &pb.Value_Boolean{Boolean: m.redelivered()}}
+		return &pb.Value{Kind: &pb.Value_Boolean{Boolean: m.Redelivered()}}
 	case "JMSXDeliveryCount":
 		return int32Value(int64(m.Attempts()))
 	case "JMSXGroupID":
@@ -111,8 +111,19 @@ func (m *Message) header(name string) *pb.Value {
 	return nil
 }
 
-// redelivered trusts first-acquirer only from RabbitMQ 4, whose classic queues count nothing. Other brokers never set it.
-func (m *Message) redelivered() bool {
+// Deliveries is the least number of deliveries so far, also where the broker only marks a message as redelivered.
+func (m *Message) Deliveries() int {
+	switch {
+	case m.FirstAcquirer():
+		return 1
+	case m.Redelivered():
+		return max(m.Attempts(), 2)
+	}
+	return 1
+}
+
+// Redelivered trusts first-acquirer only from RabbitMQ 4, whose classic queues count nothing. Other brokers never set it.
+func (m *Message) Redelivered() bool {
 	return m.Attempts() > 1 || !m.FirstAcquirer() && m.Annotation("x-exchange") != nil
 }
 

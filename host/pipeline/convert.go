@@ -2,101 +2,172 @@ package pipeline
 
 import (
 	"context"
+	"fmt"
+	"math"
+	"slices"
 	"strconv"
 
+	"github.com/sluice-gateway/sluice/host/failure"
+	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// convertedBytes bounds what a stage makes of one batch, since a converter can inflate its input many times over.
-const convertedBytes = 4 * batchBytes
+const (
+	// answerBytes bounds what one call makes, since the plugin and the host each have several copies of it for a moment.
+	answerBytes = 2 * BatchBytes
+	// longestOrderKey bounds the value that orderBy names, which is kept for each topic.
+	longestOrderKey = 256
+)
 
-// convert takes the front of jobs through the chain, and says how many that is: at least one.
-func (p *Pipeline) convert(ctx context.Context, jobs []*Job) (int, error) {
-	for stage := range p.Chain {
-		n, err := p.convertStage(ctx, stage, jobs)
-		if err != nil {
-			return 0, err
-		}
-		jobs = jobs[:n]
+// Convert makes one call to each stage of the chain, and says how many jobs at the front are ready for Deliver, which may
+// be none. A stage starts on no further message once it has made room bytes.
+func (p *Pipeline) Convert(ctx context.Context, jobs []*Job, rules Rules, room int) int {
+	if room <= 0 {
+		jobs = jobs[:1]
 	}
-	return len(jobs), nil
-}
-
-func (p *Pipeline) convertStage(ctx context.Context, stage int, jobs []*Job) (int, error) {
-	due := func(j *Job) bool { return j.failure == nil && j.stages == stage }
-	waiting := make([]*part, 0, len(jobs))
-	for _, j := range jobs {
-		for i := 0; due(j) && i < len(j.parts); i++ {
-			waiting = append(waiting, &j.parts[i])
-		}
+	for step := range p.Chain {
+		p.convert(ctx, step, jobs, rules, min(max(room, 1), answerBytes))
 	}
-	var outcomes []*pb.Outcome // answered, and not yet given to their jobs
-	bytes := 0
 	for n, j := range jobs {
-		if bytes > convertedBytes && len(outcomes) == 0 {
-			return n, nil
+		if !p.route(j, rules) {
+			return n
 		}
-		if due(j) {
-			count := len(j.parts)
-			for len(outcomes) < count {
-				if bytes > convertedBytes {
-					waiting = waiting[:count-len(outcomes)]
-				}
-				more, err := p.call(ctx, p.Chain[stage], waiting)
-				if err != nil {
-					return 0, err
-				}
-				outcomes, waiting = append(outcomes, more...), waiting[len(more):]
-			}
-			j.converted(outcomes[:count])
-			outcomes = outcomes[count:]
-		}
-		bytes += j.size()
 	}
-	return len(jobs), nil
+	return len(jobs)
 }
 
-// converted moves the job past a stage, given an outcome for each of its parts. If one failed, it stays as it was.
-func (j *Job) converted(outcomes []*pb.Outcome) {
-	for _, outcome := range outcomes {
-		if outcome.Failure != nil {
-			j.blame(outcome.Failure.Reason)
-			return
-		}
-		for _, m := range outcome.Messages {
-			if m.Failure != nil {
-				j.blame(m.Failure.Reason)
-				return
-			}
-		}
+// Quick tells whether every converter has lately been so fast that a message loses nothing by waiting for others.
+func (p *Pipeline) Quick() bool {
+	return !slices.ContainsFunc(p.Chain, func(s *Stage) bool { return !s.quick.Load() })
+}
+
+func (p *Pipeline) convert(ctx context.Context, step int, jobs []*Job, rules Rules, room int) {
+	parts := waitingAt(step, jobs, false, math.MaxInt)
+	if len(parts) == 0 {
+		return
 	}
-	j.stages++
-	if len(outcomes) == 1 && len(outcomes[0].Messages) == 1 {
-		j.parts[0].become(outcomes[0].Messages[0])
+	for outcomes := p.Chain[step].call(ctx, parts, rules, room); len(outcomes) > 0; {
+		j, n := parts[0].job, 1
+		for n < len(outcomes) && parts[n].job == j {
+			n++
+		}
+		j.converted(parts[:n], outcomes[:n], rules)
+		if len(j.parts) > 1 && j.Size() > p.LargestJob {
+			j.Fail(fmt.Errorf("its parts have more than %d bytes together (host.limits.inFlightBytes)", p.LargestJob), 1)
+			j.Shrink()
+		}
+		parts, outcomes = parts[n:], outcomes[n:]
+	}
+}
+
+// converted puts a converter's answers in the place of some of the job's parts.
+func (j *Job) converted(answered []*part, outcomes []*pb.Outcome, rules Rules) {
+	if only := outcomes[0].Messages; len(outcomes) == 1 && len(only) == 1 && only[0].Failure == nil {
+		answered[0].become(only[0])
+		answered[0].advance()
 		return
 	}
 	var parts []part
-	for i, outcome := range outcomes {
-		for n, m := range outcome.Messages {
-			next := j.parts[i]
-			next.become(m)
-			if len(outcome.Messages) > 1 {
-				next.suffix += "/" + strconv.Itoa(n)
-			}
-			parts = append(parts, next)
+	for i := range j.parts {
+		if len(answered) == 0 || answered[0] != &j.parts[i] {
+			parts = append(parts, j.parts[i])
+			continue
 		}
+		outcome := outcomes[0]
+		if answered, outcomes = answered[1:], outcomes[1:]; outcome.Failure != nil {
+			parts = append(parts, j.parts[i])
+			continue
+		}
+		// A split is taken whole or not at all, since the converters of one call cannot be run from their middle.
+		if err := partFailure(outcome); err != nil && rules.TryAgain != nil && rules.TryAgain(failure.BadMessage, j.parts[i].attempts()+1) {
+			j.parts[i].meet(err, rules)
+			parts = append(parts, j.parts[i])
+			continue
+		}
+		parts = j.parts[i].split(parts, outcome.Messages)
 	}
-	j.parts = parts
+	j.parts, j.first[0] = parts, part{}
 }
 
-func (p *part) become(m *pb.Message) {
-	if m.Type == pb.Type_TYPE_UNSPECIFIED {
-		m.Type = p.message.Type
+func partFailure(outcome *pb.Outcome) error {
+	for _, m := range outcome.Messages {
+		if m.Failure != nil {
+			return failure.FromProtocol(m.Failure)
+		}
 	}
-	if m.Metadata != nil {
-		// The key in it already has the suffix.
-		p.metadata, p.suffix, m.Metadata = m.Metadata, "", nil
+	return nil
+}
+
+// split appends a part for each of a converter's messages.
+func (p *part) split(parts []part, messages []*pb.Message) []part {
+	for n, m := range messages {
+		next := *p
+		next.become(m)
+		if len(messages) > 1 {
+			next.place += "/" + strconv.Itoa(n)
+		}
+		if next.advance(); m.Failure != nil {
+			next.trouble = &Trouble{Attempts: p.attempts()}
+			next.meet(failure.FromProtocol(m.Failure), Rules{})
+		}
+		parts = append(parts, next)
 	}
-	// The next plugin must not see the claim, or it could copy it onto another body.
-	p.message, p.checked, m.JsonDepth = m, int(m.JsonDepth), 0
+	return parts
+}
+
+// route gives each part of a job that has passed the chain its topic, and tells whether the job is ready for Deliver.
+func (p *Pipeline) route(j *Job, rules Rules) bool {
+	if j.err != nil {
+		return true
+	}
+	for i := range j.parts {
+		if part := &j.parts[i]; part.step < p.routingStep() && !part.failed() {
+			return false
+		}
+	}
+	for i := range j.parts {
+		if part := &j.parts[i]; part.step == p.routingStep() && !part.failed() && !part.blocked() {
+			if err := p.address(part); err != nil {
+				part.meet(failure.BadMessage.Mark(err), rules)
+			} else {
+				part.routed = true
+				part.advance()
+			}
+		}
+	}
+	if j.blockedParts > 0 {
+		return false
+	}
+	p.skipEarlier(j, rules)
+	return true
+}
+
+// address gives a part its topic, unless a converter has.
+func (p *Pipeline) address(part *part) (err error) {
+	if p.Template == nil {
+		return nil
+	}
+	path := part.message.Topic
+	if path == "" {
+		path, err = p.Template.Fill(part.lookup, nil)
+	}
+	if err == nil {
+		path, err = topic.CleanPath(path)
+	}
+	if err != nil {
+		return fmt.Errorf("no topic for the message: %w", err)
+	}
+	if p.OrderBy != "" {
+		switch key := part.lookup(p.OrderBy).Format(); {
+		case key == "":
+			return fmt.Errorf("the message has no header or property %q, which topicProperties.orderBy names", p.OrderBy)
+		case len(key) > longestOrderKey:
+			return fmt.Errorf("%q has %d bytes, and the limit for topicProperties.orderBy is %d", p.OrderBy, len(key), longestOrderKey)
+		}
+	}
+	if part.message == part.job.input {
+		part.message = withMetadata(part.message, nil)
+	}
+	part.message.Topic, part.path = path, path
+	return nil
 }

@@ -2,127 +2,99 @@ package pipeline
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"slices"
+	"time"
 
 	"github.com/sluice-gateway/sluice/host/topic"
-	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// deliver makes one call to the topic store and one to each sink, and says how many jobs at the front are finished
-// now, which may be none. With inOrder, nothing overtakes a failed job, and that job is the last one counted.
-//
-// The topic is output 0, whether or not the service has one, and the sinks follow.
-func (p *Pipeline) deliver(ctx context.Context, jobs []*Job, inOrder bool) (int, error) {
-	if err := p.publish(ctx, waitingFor(0, jobs, inOrder), inOrder); err != nil {
-		return 0, err
-	}
+// deliverSpan is how many parts one attempt looks at, so that a split into very many takes no more than linear time.
+const deliverSpan = 4 * BatchCount
+
+// Deliver makes one call to the topic store and one to each sink, for jobs that Convert has passed. It says how many at
+// the front are finished now, which may be none. With StopAtBad, a job that has failed is the last one counted.
+func (p *Pipeline) Deliver(ctx context.Context, jobs []*Job, rules Rules) int {
+	p.Publish(ctx, jobs, rules)
 	for i, sink := range p.Sinks {
-		if err := p.write(ctx, sink, waitingFor(i+1, jobs, inOrder)); err != nil {
-			return 0, err
+		parts := waitingAt(p.lastStep()-len(p.Sinks)+i, jobs, rules.StopAtBad, deliverSpan)
+		if len(parts) == 0 {
+			continue
+		}
+		for i, outcome := range sink.call(ctx, parts, rules, 0) {
+			if part := parts[i]; outcome.Failure == nil {
+				if part.result = nil; len(outcome.Messages) > 0 {
+					part.result = outcome.Messages[0]
+				}
+				part.advance()
+			}
 		}
 	}
 	for n, j := range jobs {
-		if j.failure != nil && inOrder {
-			return n + 1, nil
+		if !p.Finished(j) {
+			return n
 		}
-		for i := 0; j.failure == nil && i < len(j.parts); i++ {
-			if j.parts[i].outputs <= len(p.Sinks) {
-				return n, nil
-			}
+		if rules.StopAtBad && j.Failed() {
+			return n + 1
 		}
 	}
-	return len(jobs), nil
+	return len(jobs)
 }
 
-func waitingFor(output int, jobs []*Job, inOrder bool) []*part {
-	waiting := make([]*part, 0, len(jobs))
-	for _, j := range jobs {
-		if j.failure != nil && inOrder {
-			break
-		}
-		for i := 0; j.failure == nil && i < len(j.parts); i++ {
-			if j.parts[i].outputs == output {
-				waiting = append(waiting, &j.parts[i])
-			}
-		}
+// Finished tells whether each part of a job that Convert has passed is in every output, or has failed.
+func (p *Pipeline) Finished(j *Job) bool {
+	for j.finished < len(j.parts) && (j.parts[j.finished].step == p.lastStep() || j.parts[j.finished].failed()) {
+		j.finished++
 	}
-	return waiting
+	return j.finished == len(j.parts) || j.err != nil
 }
 
-// publish stores parts in their topics, up to the first one that the store refuses.
-func (p *Pipeline) publish(ctx context.Context, parts []*part, inOrder bool) error {
-	if p.Template == nil {
-		advance(parts)
-		return nil
-	}
-	updates, routed := make([]topic.Update, 0, len(parts)), parts[:0]
-	for _, part := range parts {
-		if part.route(p.Template); part.job.failure == nil {
-			m := part.message
-			updates = append(updates, topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body, JSONDepth: part.checked})
-			routed = append(routed, part)
-		} else if inOrder {
-			break
-		}
-	}
-	if len(updates) == 0 || p.Topics == nil {
-		advance(routed)
-		return nil
-	}
-	return p.hold(ctx, func() error {
-		stored, err := p.Topics.Publish(ctx, updates)
-		advance(routed[:stored])
-		updates, routed = updates[stored:], routed[stored:]
-		if bad, ok := errors.AsType[*topic.BadUpdate](err); ok {
-			routed[0].job.fail(bad)
-			return nil
-		}
-		return err
-	})
-}
-
-func advance(parts []*part) {
-	for _, part := range parts {
-		part.outputs++
-	}
-}
-
-// route gives a part its topic, unless a converter has.
-func (p *part) route(template *pb.Template) {
-	path := p.message.Topic
-	var err error
-	if path == "" {
-		path, err = template.Fill(p.lookup, nil)
-	}
-	if err == nil {
-		path, err = topic.CleanPath(path)
-	}
-	if err != nil {
-		p.job.fail(fmt.Errorf("no topic for the message: %w", err))
+// Publish is the first half of Deliver: it stores parts in their topics, up to the first that the store does not take.
+func (p *Pipeline) Publish(ctx context.Context, jobs []*Job, rules Rules) {
+	if p.Topics == nil {
 		return
 	}
-	if p.message == p.job.input {
-		p.message = withMetadata(p.message, nil)
+	numberTurns(jobs)
+	parts := waitingAt(p.firstOutput(), jobs, rules.StopAtBad, deliverSpan)
+	if len(parts) == 0 {
+		return
 	}
-	p.message.Topic = path
+	updates := make([]topic.Update, len(parts))
+	for i, part := range parts {
+		m := part.message
+		updates[i] = topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body, JSONDepth: part.checked, Order: p.orderOf(part)}
+	}
+	stored, err := p.Topics.Publish(ctx, updates)
+	for i, part := range parts[:stored] {
+		part.job.Outdated = part.job.Outdated || updates[i].Outdated
+		part.advance()
+	}
+	if err != nil {
+		parts[stored].meet(err, rules)
+	}
 }
 
-func (p *Pipeline) write(ctx context.Context, sink *Stage, parts []*part) error {
-	if len(parts) == 0 {
-		return nil
+// numberTurns notes the order of jobs among which one has failed. Its neighbours are written at one time, before it is
+// set aside, so no clock would tell which of them it may replace when it is resent.
+func numberTurns(jobs []*Job) {
+	if !slices.ContainsFunc(jobs, func(j *Job) bool { return j.Failed() && j.turn == 0 }) {
+		return
 	}
-	outcomes, err := p.call(ctx, sink, parts)
-	for i, outcome := range outcomes {
-		part := parts[i]
-		if outcome.Failure != nil {
-			part.job.blame(outcome.Failure.Reason)
-			continue
-		}
-		part.outputs++
-		if part.result = nil; len(outcome.Messages) > 0 {
-			part.result = outcome.Messages[0]
+	now := time.Now().UnixNano()
+	for i, j := range jobs {
+		if j.turn == 0 {
+			j.turn = now + int64(i)
 		}
 	}
-	return err
+}
+
+func (p *Pipeline) orderOf(part *part) topic.Order {
+	j := part.job
+	o := topic.Order{Created: j.Origin.Created(), Turn: j.turn, Deliveries: uint32(j.Origin.Deliveries()), Resent: j.resent}
+	if !j.resent {
+		o.Link = j.Link
+	}
+	if p.OrderBy != "" {
+		o.Key = topic.OrderKey(p.OrderBy, part.lookup(p.OrderBy).Format())
+	}
+	return o
 }

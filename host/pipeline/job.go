@@ -7,72 +7,76 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/broker/codec"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/jms"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// Job is one message on its way, and how far it has come.
+// Job is one message on its way, and how far it has come. It must not be copied.
 type Job struct {
-	delivery *broker.Delivery
-	origin   jms.Message
-	input    *pb.Message  // what enters the chain; nil if the message cannot be read
-	standIn  *pb.Metadata // set if input is one part of the delivery, made by a service plugin
-	key      string       // made when first needed
+	// Origin is the delivered message.
+	Origin jms.Message
+	// Link is the job's topic.Order.Link.
+	Link uint32
+	// Outdated says that a topic has kept a newer value in place of one of its parts.
+	Outdated bool
 
-	stages   int    // of the chain that it has passed
+	input   *pb.Message  // what enters the chain; nil if the message cannot be read
+	standIn *pb.Metadata // set if input is one part of the delivery, made by a service plugin
+	key     string       // made when first needed
+	turn    int64        // its topic.Order.Turn
+	resent  bool
+	earlier *Progress // from before it was delivered again, until its parts have taken that over
+
 	parts    []part // what it has become: none if skipped, several if split
-	filtered bool   // not meant for this service
-	failure  *pb.Failure
-	retries  int
-	fate     fate // of a job that failed
+	finished int    // of its parts, at the front
+	// blockedParts wait for another attempt, and failedParts will get none.
+	blockedParts, failedParts int
+	// err is a failure of the whole, after so many attempts.
+	err      error
+	attempts int
 
 	first [1]part // spares most jobs an allocation
 }
 
-// fate is what became of a bad message, in the archive's words.
-type fate string
-
-const (
-	undecided    fate = ""
-	deadLettered fate = "DEAD_LETTERED"
-	discarded    fate = "DISCARDED"
-	answered     fate = "ANSWERED"
-)
-
-// part is one message that a job has become.
-type part struct {
-	job      *Job
-	message  *pb.Message  // without metadata, which is built only for those who read it
-	metadata *pb.Metadata // set once a plugin has changed it
-	checked  int          // the plugin's json_depth for this body
-	suffix   string       // tells the keys of a split message's parts apart
-	outputs  int          // how many of the topic and the sinks have it
-	result   *pb.Message  // the answer of the latest sink
-}
-
-// Read makes the job for an AMQP message that came from source.
-func Read(raw []byte, source string, limits config.Limits) *Job {
-	j := &Job{}
-	j.read(raw, source, time.Now(), limits)
-	return j
-}
-
-func (j *Job) read(raw []byte, source string, arrived time.Time, limits config.Limits) {
-	j.origin = jms.Message{Source: source, Arrived: arrived}
+// Read makes j the job for an AMQP message that came from source.
+func (j *Job) Read(raw []byte, source string, arrived time.Time, limits config.Limits) {
+	j.Origin = jms.Message{Source: source, Arrived: arrived}
 	var err error
-	if j.origin.Message, err = codec.Parse(raw, limits.Depth); err != nil {
-		j.fail(err)
+	j.Origin.Message, err = codec.Parse(raw, limits.Depth)
+	j.readLetter()
+	if err != nil {
+		j.Fail(err, 1)
 		return
 	}
-	body, kind, contentType, err := j.origin.Body()
+	body, kind, contentType, err := j.Origin.Body()
 	if err = cmp.Or(err, limits.CheckBody(body)); err != nil {
-		j.fail(err)
+		j.Fail(err, 1)
 		return
 	}
 	j.start(&pb.Message{Body: body, Type: kind, ContentType: contentType})
+}
+
+// readLetter takes in what a message carries if it has been a dead letter.
+func (j *Job) readLetter() {
+	setAside, resent := codec.Integer(j.Origin.Annotation(codec.SetAsideAnnotation))
+	if !resent {
+		return
+	}
+	turn, _ := codec.Integer(j.Origin.Annotation(codec.TurnAnnotation))
+	j.resent, j.turn = true, cmp.Or(turn, setAside*int64(time.Millisecond))
+	j.earlier = ParseProgress(j.Origin.Annotation(codec.ProgressAnnotation).GetText())
+}
+
+// StandIn makes j the job for m, which stands in for one part of whole's delivery.
+func (j *Job) StandIn(whole *Job, m *pb.Message) {
+	j.Origin, j.Link, j.resent = whole.Origin, whole.Link, whole.resent
+	if j.standIn = cmp.Or(m.Metadata, &pb.Metadata{}); j.resent {
+		j.turn = whole.turn
+	}
+	j.start(withMetadata(m, nil))
 }
 
 func (j *Job) start(input *pb.Message) {
@@ -81,11 +85,15 @@ func (j *Job) start(input *pb.Message) {
 	j.parts = j.first[:]
 }
 
-// Part makes the job for m, which stands in for one part of j's delivery.
-func (j *Job) Part(m *pb.Message) *Job {
-	part := &Job{delivery: j.delivery, origin: j.origin, standIn: cmp.Or(m.Metadata, &pb.Metadata{})}
-	part.start(withMetadata(m, nil))
-	return part
+// Skip makes a job go nowhere, and not count as failed.
+func (j *Job) Skip() { j.parts, j.err = nil, nil }
+
+// Skipped tells whether nothing has come of a job that has not failed.
+func (j *Job) Skipped() bool { return len(j.parts) == 0 }
+
+// Fail blames the whole job. Its parts go no further.
+func (j *Job) Fail(err error, attempts int) {
+	j.err, j.attempts = failure.BadMessage.Mark(err), attempts
 }
 
 // Input gives the message as it entered, with its metadata, or nil if it cannot be read.
@@ -96,20 +104,25 @@ func (j *Job) Input() *pb.Message {
 	return withMetadata(j.input, j.entered().sections(pb.AllSections))
 }
 
+// Body gives the body as it entered.
+func (j *Job) Body() []byte { return j.input.GetBody() }
+
+// Lookup finds a name in the message as it entered.
+func (j *Job) Lookup(name string) *pb.Value { return j.entered().lookup(name) }
+
 // entered is the job's one part as it was before the chain.
 func (j *Job) entered() *part { return &part{job: j, metadata: j.standIn} }
 
-// output gives what the chain has made of the job so far, with the sections s of its metadata.
-func (j *Job) output(s pb.Sections) []*pb.Message {
-	messages := make([]*pb.Message, len(j.parts))
+// Output gives what the chain has made of the job so far, with the sections s of its metadata.
+func (j *Job) Output(s pb.Sections) []*pb.Message {
+	messages := make([]*pb.Message, 0, len(j.parts))
 	for i := range j.parts {
-		messages[i] = withMetadata(j.parts[i].message, j.parts[i].sections(s))
+		if part := &j.parts[i]; !part.failed() {
+			messages = append(messages, withMetadata(part.message, part.sections(s)))
+		}
 	}
 	return messages
 }
-
-// Fields gives the AMQP header and properties of the delivered message, even if its body cannot be read.
-func (j *Job) Fields() map[string]*pb.Value { return j.origin.Fields() }
 
 // HasMediaType compares the content type of the message as it entered, without its parameters and in any letter case.
 func (j *Job) HasMediaType(mediaType string) bool {
@@ -117,78 +130,50 @@ func (j *Job) HasMediaType(mediaType string) bool {
 	return strings.EqualFold(strings.TrimSpace(own), mediaType)
 }
 
-// Key is the same on every attempt at the job.
-func (j *Job) Key() string { return j.entered().key() }
+// Turn is when the job had its turn to be published, or 0 if no value that came after it has been written.
+func (j *Job) Turn() int64 { return j.turn }
 
-// Failure is why the job failed, or nil.
-func (j *Job) Failure() *pb.Failure { return j.failure }
-
-// Fail blames the job for a reason that a service plugin gives.
-func (j *Job) Fail(f *pb.Failure) {
-	j.failure = &pb.Failure{Reason: cmp.Or(f.GetReason(), "no reason was given"), Attempts: max(f.GetAttempts(), 1)}
+// Begun tells whether a converter has been asked about a job that is still on its way.
+func (j *Job) Begun() bool {
+	return len(j.parts) > 1 || len(j.parts) == 1 && (j.parts[0].step > 0 || j.parts[0].trouble != nil)
 }
 
-// Answered keeps a failed job from the error policy, because its service has dealt with it.
-func (j *Job) Answered() { j.fate = answered }
-
-func (j *Job) fail(err error) { j.blame(strings.ToValidUTF8(err.Error(), "\uFFFD")) }
-
-func (j *Job) blame(reason string) {
-	if j.failure == nil {
-		j.failure = &pb.Failure{Reason: reason, Attempts: uint32(j.retries) + 1}
-	}
-}
-
-func (j *Job) size() (bytes int) {
+// Size is the memory that the chain's output takes beside the message itself.
+func (j *Job) Size() int {
+	const partBytes = 256
+	bytes, own := partBytes*max(len(j.parts)-1, 0), j.Body()
 	for i := range j.parts {
-		bytes += len(j.parts[i].message.Body)
+		if body := j.parts[i].message.GetBody(); len(body) > 0 && (len(own) == 0 || &body[0] != &own[0]) {
+			bytes += len(body)
+		}
 	}
 	return bytes
 }
 
-// messageKey is the message's id. One without an id gets a random key, which a redelivery does not share: a key made
-// from the content would make a receiver drop the second of two equal messages.
+// Shrink lets go of the chain's output, once the job is finished. Its outcomes stay.
+func (j *Job) Shrink() {
+	for i := range j.parts {
+		j.parts[i].message, j.parts[i].metadata = nil, nil
+	}
+}
+
+// messageKey is the message's id. One without an id gets a random key: a key made from the content would make a
+// receiver drop the second of two equal messages.
 func (j *Job) messageKey() string {
+	if id := j.Origin.Lookup("JMSMessageID").Format(); id != "" {
+		return id
+	}
 	if j.key == "" {
-		if j.key = j.origin.Lookup("JMSMessageID").Format(); j.key == "" {
-			j.key = uuid.NewString()
-		}
+		j.key = uuid.NewString()
 	}
 	return j.key
 }
 
-func (p *part) key() string {
-	if own := p.metadata.GetHeaders()[pb.MessageKey]; own != nil {
-		return own.Format() + p.suffix
-	}
-	return p.job.messageKey() + p.suffix
-}
+// RandomKey gives the key that was made for a message without an id, or "" if nothing has asked for one.
+func (j *Job) RandomKey() string { return j.key }
 
-func (p *part) lookup(name string) *pb.Value {
-	switch {
-	case name == pb.MessageKey:
-		return pb.Text(p.key())
-	case p.metadata != nil:
-		return p.metadata.Lookup(name)
-	}
-	return p.job.origin.Lookup(name)
-}
-
-// sections gives the part's metadata, without what is not in s.
-func (p *part) sections(s pb.Sections) (m *pb.Metadata) {
-	if p.metadata != nil {
-		m = p.metadata.Only(s)
-	} else {
-		m = p.job.origin.Metadata(s)
-	}
-	if s&pb.Key != 0 {
-		if m.Headers == nil {
-			m.Headers = map[string]*pb.Value{}
-		}
-		m.Headers[pb.MessageKey] = pb.Text(p.key())
-	}
-	return m
-}
+// SetRandomKey gives a message that is delivered again the key that it had before.
+func (j *Job) SetRandomKey(key string) { j.key = key }
 
 func withMetadata(m *pb.Message, metadata *pb.Metadata) *pb.Message {
 	return &pb.Message{Body: m.Body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, Metadata: metadata}

@@ -1,105 +1,105 @@
-// Package pipeline takes messages from a consumer through the converters to their topic and sinks, and only then
-// settles them.
+// Package pipeline takes messages through converters to their topic and sinks, and keeps the outcome of each part of
+// each message at each step.
 //
-//	Source.receive → convert → deliver → Source.Settle
+//	Convert: converters → topic path        Deliver: topic → sinks
 //
-// Every step works on a batch and may finish only the front of it, so one loop serves slow plugins, large messages and
-// failures alike. An outage is waited out where it happens; only a fault of the message reaches the error policy.
+// Each call is one attempt at a batch, and may finish only its front. The pipeline knows no broker and waits out
+// nothing: what has met trouble stays where it is, with all that is behind it, until its caller says to go on.
 package pipeline
 
 import (
 	"context"
-	"time"
 
-	"github.com/sluice-gateway/sluice/host/archive"
-	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// The caps on one batch.
+// The caps on one call to a plugin.
 const (
-	batchCount = 1000
-	batchBytes = 4 << 20
+	BatchCount = 1000
+	BatchBytes = 4 << 20
 )
 
-// Pipeline is the way of one service's messages, for one run of the service.
+// Topics is where a service publishes, as [topic.Writer] does.
+type Topics interface {
+	Publish(ctx context.Context, updates []topic.Update) (stored int, err error)
+	PaysPerCommit() bool
+}
+
+// Pipeline is the way of one service's messages. It is safe for concurrent use on different jobs.
 type Pipeline struct {
-	Service *config.Service
-	Limits  config.Limits
-
+	Service  string
 	Chain    []*Stage
-	Template *pb.Template  // nil if the service has none
-	Topics   *topic.Writer // nil if it publishes no topic
+	Template *pb.Template // nil if the service has none
+	OrderBy  string
+	Topics   Topics // nil if it publishes no topic
 	Sinks    []*Stage
-
-	Policy pb.ErrorPolicy
-	// MoveAside tells whether the operator has asked for the culprit of a Halt to be dead-lettered.
-	MoveAside func(culprit string) bool
-	Archive   *Stage // nil if there is none
-	Tracker   *archive.Tracker
-
-	// Redact hides secrets in a reason before it is stored.
-	Redact func(string) string
-
-	Monitor *Monitor
-	// Stopping ends when the run is to finish what it has begun and wait for nothing more.
-	Stopping context.Context
+	// Outputs tells the topic, if any, and each sink from those of another configuration.
+	Outputs []string
+	// LargestJob bounds the bytes that the chain makes of one message.
+	LargestJob int
 }
 
-// Retry says how often a failing message is tried.
-type Retry struct {
-	Delays  []time.Duration
-	Forever bool // the last delay repeats
+// Rules say how a caller wants its jobs treated.
+type Rules struct {
+	// TryAgain tells whether a part that has failed so many times gets another attempt. If nil, none does.
+	TryAgain func(kind failure.Kind, attempts int) bool
+	// StopAtBad lets no job overtake one that has failed.
+	StopAtBad bool
+	// Results says that the last sink's answers are needed.
+	Results bool
 }
 
-// after gives the wait that follows a job's failure, if it has an attempt left.
-func (r Retry) after(j *Job) (time.Duration, bool) {
-	if j.failure == nil || j.input == nil || len(r.Delays) == 0 || j.retries >= len(r.Delays) && !r.Forever {
-		return 0, false
-	}
-	return r.Delays[min(j.retries, len(r.Delays)-1)], true
-}
+// A part's step counts the converters' stages, the routing, and the outputs that it has passed.
+func (p *Pipeline) routingStep() int { return len(p.Chain) }
+func (p *Pipeline) firstOutput() int { return len(p.Chain) + 1 }
+func (p *Pipeline) lastStep() int    { return p.firstOutput() + len(p.Outputs) }
 
-// Process takes jobs through the pipeline and settles nothing. A failing job is retried where it stands, from the step
-// that failed, so order holds and no sink sees it twice.
-func (p *Pipeline) Process(ctx context.Context, jobs []*Job, retry Retry) error {
-	for len(jobs) > 0 {
-		converted, err := p.convert(ctx, jobs)
-		if err != nil {
-			return err
-		}
-		finished, err := p.deliver(ctx, jobs[:converted], len(retry.Delays) > 0)
-		if err != nil {
-			return err
-		}
-		if finished == 0 {
-			continue
-		}
-		last := jobs[finished-1]
-		if delay, again := retry.after(last); again {
-			if err := p.sleep(ctx, delay); err != nil {
-				return err
+// waitingAt gives the parts that are to take a step next, in order. It looks at no more than span parts.
+func waitingAt(step int, jobs []*Job, stopAtBad bool, span int) []*part {
+	waiting := make([]*part, 0, min(len(jobs), span))
+	for _, j := range jobs {
+		for i := j.finished; i < len(j.parts) && j.err == nil; i++ {
+			switch part := &j.parts[i]; {
+			case span == 0:
+				return waiting
+			case part.failed() || part.step > step:
+			case part.step < step || part.blocked():
+				return waiting
+			default:
+				waiting = append(waiting, part)
 			}
-			last.failure, last.retries = nil, last.retries+1
-			finished--
+			span--
 		}
-		jobs = jobs[finished:]
+		if stopAtBad && j.Failed() {
+			break
+		}
 	}
-	return nil
+	return waiting
 }
 
-// Results gives the last sink's answers to a job, or the chain's output if there is no sink. They have at least the
-// sections s of their metadata.
+// Results gives the last sink's answers to a finished job, or the chain's output if there is no sink. They have at least
+// the sections s of their metadata.
 func (p *Pipeline) Results(j *Job, s pb.Sections) []*pb.Message {
 	if len(p.Sinks) == 0 {
-		return j.output(s)
+		return j.Output(s)
 	}
 	var results []*pb.Message
-	for _, part := range j.parts {
-		if part.result != nil {
-			results = append(results, part.result)
+	for i := range j.parts {
+		if result := j.parts[i].result; result != nil {
+			results = append(results, result)
 		}
 	}
 	return results
+}
+
+// Published gives the paths of the topics that have parts of a job.
+func (p *Pipeline) Published(j *Job) (paths []string) {
+	for i := range j.parts {
+		if part := &j.parts[i]; p.Topics != nil && part.step > p.firstOutput() {
+			paths = append(paths, part.path)
+		}
+	}
+	return paths
 }

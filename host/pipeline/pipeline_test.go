@@ -2,20 +2,17 @@ package pipeline
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"pgregory.net/rapid"
 
-	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -53,18 +50,41 @@ func gives(bodies ...string) *pb.Outcome {
 
 func takes(string) *pb.Outcome { return gives() }
 
-func newPipeline(stopping context.Context, converter *scripted, sinks ...*scripted) *Pipeline {
-	p := &Pipeline{
-		Service: &config.Service{PublicationRetries: 5, RetryInterval: 5 * time.Second},
-		Monitor: &Monitor{Log: hclog.NewNullLogger(), Changed: func() {}}, Stopping: stopping,
+func splits(body string) *pb.Outcome { return gives(strings.Fields(body)...) }
+
+// refuses takes every body but those named.
+func refuses(bodies ...string) func(string) *pb.Outcome {
+	return func(body string) *pb.Outcome {
+		if slices.Contains(bodies, body) {
+			return &pb.Outcome{Failure: &pb.Failure{Reason: "no"}}
+		}
+		return gives()
 	}
+}
+
+func newPipeline(converter *scripted, sinks ...*scripted) *Pipeline {
+	p := &Pipeline{Service: "orders", LargestJob: math.MaxInt}
 	if converter != nil {
-		p.Chain = []*Stage{newStage(converter)}
+		p.Chain = []*Stage{NewStage(converter)}
 	}
-	for _, sink := range sinks {
-		p.Sinks = append(p.Sinks, newStage(sink))
+	for i, sink := range sinks {
+		p.Sinks, p.Outputs = append(p.Sinks, NewStage(sink)), append(p.Outputs, strconv.Itoa(i))
 	}
 	return p
+}
+
+// finish takes jobs through p, and tries again at once whatever is blocked.
+func finish(p *Pipeline, jobs []*Job, rules Rules) {
+	for _, step := range []func([]*Job) int{
+		func(jobs []*Job) int { return p.Convert(context.Background(), jobs, rules, math.MaxInt) },
+		func(jobs []*Job) int { return p.Deliver(context.Background(), jobs, rules) },
+	} {
+		for rest := jobs; len(rest) > 0; {
+			if rest = rest[step(rest):]; len(rest) > 0 {
+				rest[0].Retry()
+			}
+		}
+	}
 }
 
 func jobsOf(bodies ...string) []*Job {
@@ -84,17 +104,15 @@ func TestSplitsSkipsAndFailuresKeepOrder(t *testing.T) {
 			if body == "bad" {
 				return &pb.Outcome{Failure: &pb.Failure{Reason: "no"}}
 			}
-			return gives(strings.Fields(body)...)
+			return splits(body)
 		}}
 		sink := &scripted{width: rapid.IntRange(1, 9).Draw(t, "sink"), answer: takes}
 		jobs := jobsOf(bodies...)
-		if err := newPipeline(t.Context(), converter, sink).Process(t.Context(), jobs, Retry{}); err != nil {
-			t.Fatal(err)
-		}
+		finish(newPipeline(converter, sink), jobs, Rules{})
 		var want []string
 		for i, body := range bodies {
-			if (jobs[i].Failure() != nil) != (body == "bad") {
-				t.Fatalf("%q ended with %v", body, jobs[i].Failure())
+			if _, err := jobs[i].Failure(); (err != nil) != (body == "bad") {
+				t.Fatalf("%q ended with %v", body, err)
 			} else if body != "bad" {
 				want = append(want, strings.Fields(body)...)
 			}
@@ -107,77 +125,86 @@ func TestSplitsSkipsAndFailuresKeepOrder(t *testing.T) {
 
 func TestAPluginThatAnswersSinglyIsNotSentEverythingEachTime(t *testing.T) {
 	sink := &scripted{width: 1, answer: takes}
-	if err := newPipeline(t.Context(), nil, sink).Process(t.Context(), jobsOf(make([]string, 1000)...), Retry{}); err != nil || sink.sent > 3000 {
-		t.Errorf("%d messages were sent for 1000: %v", sink.sent, err)
-	}
-}
-
-func TestAnInflatingChainConvertsPartOfABatch(t *testing.T) {
-	large := &pb.Outcome{Messages: []*pb.Message{{Body: make([]byte, convertedBytes/2+1)}}}
-	p := newPipeline(t.Context(), &scripted{width: 1, answer: func(string) *pb.Outcome { return large }})
-	if n, err := p.convert(t.Context(), jobsOf(make([]string, 100)...)); n != 2 || err != nil {
-		t.Errorf("converted %d: %v", n, err)
+	if finish(newPipeline(nil, sink), jobsOf(make([]string, 1000)...), Rules{}); len(sink.seen) != 1000 || sink.sent > 3000 {
+		t.Errorf("%d messages were sent for %d", sink.sent, len(sink.seen))
 	}
 }
 
 func TestARetryStartsAtTheSinkThatFailed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		first := &scripted{width: 9, answer: takes}
-		second := &scripted{width: 9, answer: func(body string) *pb.Outcome {
-			if body == "bad" {
-				return &pb.Outcome{Failure: &pb.Failure{Reason: "no"}}
-			}
-			return gives()
-		}}
-		jobs, began := jobsOf("a", "bad", "c"), time.Now()
-		err := newPipeline(t.Context(), nil, first, second).Process(t.Context(), jobs, Retry{Delays: []time.Duration{time.Second, 2 * time.Second}})
-		got := []any{err, first.seen, second.seen, jobs[1].Failure().GetAttempts(), time.Since(began)}
-		want := []any{nil, []string{"a", "bad", "c"}, []string{"a", "bad", "bad", "bad", "c"}, uint32(3), 3 * time.Second}
-		if !reflect.DeepEqual(got, want) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-	})
-}
-
-func TestAnOutageHoldsMessagesAndShowsAfterTheRetries(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stopping, stop := context.WithCancel(t.Context())
-		p := newPipeline(stopping, nil, &scripted{width: 9, answer: func(string) *pb.Outcome {
-			return &pb.Outcome{Failure: &pb.Failure{Reason: "down", Passing: true}}
-		}})
-		jobs, done := jobsOf("a"), make(chan error)
-		go func() { done <- p.Process(t.Context(), jobs, Retry{}) }()
-		for _, wantLong := range []bool{false, true} {
-			time.Sleep(20 * time.Second)
-			if long, err := p.Monitor.Outage(); long != wantLong || err == nil {
-				t.Errorf("got %v, %v; want long = %v", long, err, wantLong)
-			}
-		}
-		stop()
-		if err := <-done; !errors.Is(err, errStopping) || jobs[0].Failure() != nil {
-			t.Errorf("got %v, and the failure %v", err, jobs[0].Failure())
-		}
-	})
-}
-
-func TestEndlessRetriesNeverRunOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stopping, stop := context.WithCancel(t.Context())
-		defer stop()
-		p := newPipeline(stopping, nil)
-		p.Service.PublicationRetries = math.MaxInt32
-		go func() { _ = p.hold(t.Context(), func() error { return errors.New("down") }) }()
-		time.Sleep(time.Minute)
-		if long, err := p.Monitor.Outage(); long || err == nil {
-			t.Errorf("got %v, %v; want an outage that is not long yet", long, err)
-		}
-	})
-}
-
-func TestAnUnreadableMessageIsNotCalledEmpty(t *testing.T) {
-	if got := Read([]byte("not AMQP"), "q", config.Default().Host.Limits).name(); got != "a message" {
-		t.Errorf("got %q", got)
+	first, second, jobs := &scripted{width: 9, answer: takes}, &scripted{width: 9, answer: refuses("bad")}, jobsOf("a", "bad", "c")
+	finish(newPipeline(nil, first, second), jobs, Rules{TryAgain: func(_ failure.Kind, attempts int) bool { return attempts < 3 }})
+	attempts, _ := jobs[1].Failure()
+	got, want := []any{first.seen, second.seen, attempts}, []any{[]string{"a", "bad", "c"}, []string{"a", "bad", "bad", "bad", "c"}, 3}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
+}
+
+func TestAFailureNamesItsParts(t *testing.T) {
+	for body, want := range map[string]string{"x": "no", "a x b": "part 2 of 3: no", "x a x": "parts 1, 3 of 3; the first: no"} {
+		jobs := jobsOf(body)
+		finish(newPipeline(&scripted{width: 9, answer: splits}, &scripted{width: 9, answer: refuses("x")}), jobs, Rules{})
+		if _, err := jobs[0].Failure(); err == nil || err.Error() != want {
+			t.Errorf("%q: got %v, want %q", body, err, want)
+		}
+	}
+}
+
+func TestEndlessUncertainFailuresAreAnOutage(t *testing.T) {
+	p := newPipeline(nil, &scripted{width: 1, answer: func(string) *pb.Outcome { return &pb.Outcome{Failure: &pb.Failure{Reason: "500", Uncertain: true}} }})
+	jobs, blamed := jobsOf(make([]string, 2*mostUncertain)...), 0
+	p.Convert(t.Context(), jobs, Rules{}, 1)
+	for p.Deliver(t.Context(), jobs[blamed:], Rules{}) == 1 {
+		blamed++
+	}
+	if _, err := jobs[blamed].Blocked(); blamed != mostUncertain || err == nil || failure.KindOf(err) != failure.Outage {
+		t.Errorf("%d were blamed, and the next has %v", blamed, err)
+	}
+}
+
+// Whichever parts each sink has refused, a second delivery with the first one's progress gives each what it lacks.
+func TestProgressRepeatsNothing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parts := rapid.SliceOfNDistinct(rapid.StringMatching("[a-z]"), 1, 12, rapid.ID).Draw(t, "parts")
+		sinks := make([]*scripted, rapid.IntRange(1, 3).Draw(t, "sinks"))
+		took := make([][]string, len(sinks))
+		mended := false
+		for i := range sinks {
+			refused := rapid.SliceOf(rapid.SampledFrom(parts)).Draw(t, "refused")
+			sinks[i] = &scripted{width: 5, answer: func(body string) *pb.Outcome {
+				if !mended && slices.Contains(refused, body) {
+					return refuses(body)(body)
+				}
+				took[i] = append(took[i], body)
+				return gives()
+			}}
+		}
+		p, jobs := newPipeline(&scripted{width: 1, answer: splits}, sinks...), jobsOf(strings.Join(parts, " "), strings.Join(parts, " "))
+		finish(p, jobs[:1], Rules{})
+		text, _ := json.Marshal(p.Progress(jobs[0], true))
+		mended = true
+		jobs[1].Resume(ParseProgress(string(text)))
+		finish(p, jobs[1:], Rules{})
+		for i := range took {
+			if slices.Sort(took[i]); !slices.Equal(took[i], slices.Sorted(slices.Values(parts))) {
+				t.Fatalf("sink %d took %q after %s", i, took[i], text)
+			}
+		}
+	})
+}
+
+// A dead letter's progress is text that anyone may have written. Whatever it says, the job finishes.
+func FuzzProgress(f *testing.F) {
+	f.Add(`{"service":"orders","outputs":["0","1"],"parts":[[1,2],[2,1]],"results":{"0":""}}`)
+	f.Add(`{"service":"orders","outputs":["0"],"parts":[[9223372036854775807,1],[-1,-1]]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		sink, jobs := &scripted{width: 9, answer: takes}, jobsOf("a b c")
+		jobs[0].Resume(ParseProgress(text))
+		finish(newPipeline(&scripted{width: 1, answer: splits}, sink, sink), jobs, Rules{Results: true})
+		if jobs[0].Failed() || len(sink.seen) > 6 {
+			t.Errorf("the sinks saw %q", sink.seen)
+		}
+	})
 }
 
 func TestAClaimOfJSONDoesNotReachTheNextPlugin(t *testing.T) {

@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"context"
+	"math"
+	"strings"
 
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -13,47 +15,37 @@ type Step struct {
 	Error    string
 }
 
-// Try shows a job as it enters, after each stage of chain, and with its topic if there is a template. It stops at the
+// Try shows a job as it enters, after each stage of the chain, and with its topic if there is a template. It stops at the
 // first failure, waits out nothing and publishes nothing.
-func Try(ctx context.Context, j *Job, chain []*Stage, template *pb.Template) []Step {
+func (p *Pipeline) Try(ctx context.Context, j *Job) []Step {
 	var steps []Step
 	show := func(name string) bool {
-		if j.failure != nil {
-			steps = append(steps, Step{Name: name, Error: j.failure.Reason})
+		_, err := j.Failure()
+		if err == nil {
+			_, err = j.Blocked()
+		}
+		if err != nil {
+			steps = append(steps, Step{Name: name, Error: strings.ToValidUTF8(err.Error(), "\uFFFD")})
 			return false
 		}
-		steps = append(steps, Step{Name: name, Messages: j.output(pb.AllSections)})
-		return len(j.parts) > 0
+		steps = append(steps, Step{Name: name, Messages: j.Output(pb.AllSections)})
+		return !j.Skipped()
 	}
 	if !show("input") {
 		return steps
 	}
-	for _, stage := range chain {
-		if err := tryStage(ctx, j, stage); err != nil {
-			j.fail(err)
+	jobs := []*Job{j}
+	for step, stage := range p.Chain {
+		for j.blockedParts == 0 && len(waitingAt(step, jobs, false, math.MaxInt)) > 0 {
+			p.convert(ctx, step, jobs, Rules{}, 0)
 		}
 		if !show(stage.plugin.Name()) {
 			return steps
 		}
 	}
-	if template != nil {
-		for i := range j.parts {
-			j.parts[i].route(template)
-		}
+	if p.Template != nil {
+		p.route(j, Rules{})
 		show("topic")
 	}
 	return steps
-}
-
-func tryStage(ctx context.Context, j *Job, stage *Stage) error {
-	var outcomes []*pb.Outcome
-	for parts := waitingFor(0, []*Job{j}, false); len(outcomes) < len(parts); {
-		more, err := stage.call(ctx, parts[len(outcomes):])
-		if err != nil {
-			return err
-		}
-		outcomes = append(outcomes, more...)
-	}
-	j.converted(outcomes)
-	return nil
 }

@@ -3,6 +3,8 @@ package service
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,6 +28,7 @@ type Assembly struct {
 	operations []string
 	sinks      []*plugin.Instance
 	sendsVia   []string // the shared configurations that the sinks name
+	outputs    []string // as pipeline.Pipeline.Outputs
 	archive    *plugin.Instance
 	tracker    *archive.Tracker
 	instances  []*plugin.Instance // all of the above
@@ -46,7 +49,7 @@ type Assembler struct {
 	Secrets *secret.Set
 	API     config.API
 	// OnSwap, if set, is told when a component of a service has been replaced.
-	OnSwap func(service string, kind pb.Kind)
+	OnSwap func(service string, serviceType bool)
 }
 
 // assembling is the work on one service.
@@ -74,10 +77,13 @@ func (as Assembler) Assemble(ctx context.Context, c *config.Service) (*Assembly,
 	sinks := c.Sinks
 	if a.publishes() {
 		sinks = slices.Concat(c.TopicSinks, sinks)
+		a.addOutput("", a.Plan.TopicTemplate)
 	}
 	for _, sink := range sinks {
 		instance, described := a.use(ctx, pb.Kind_KIND_SINK, sink)
 		a.sinks, a.sendsVia = append(a.sinks, instance), append(a.sendsVia, sink.SendsThrough(described.GetSchema()))
+		parameters, _, _ := sink.Parameters(described.GetSchema()) // use has reported their faults
+		a.addOutput(sink.Name, parameters)
 		a.checkFit(output, sink, described)
 		a.faults = append(a.faults, c.CheckLoop(a.Plan.Source, sink, described.GetSchema())...)
 	}
@@ -146,7 +152,7 @@ func (a *assembling) use(ctx context.Context, kind pb.Kind, c config.Component) 
 		},
 		OnSwap: func() {
 			if onSwap != nil {
-				onSwap(service.Name, kind)
+				onSwap(service.Name, kind == pb.Kind_KIND_SERVICE)
 			}
 		},
 	})
@@ -223,33 +229,9 @@ func (a *assembling) checkFit(before *pb.Component, c config.Component, describe
 		"reorder the chain, or add a converter that gives "+names[0])
 }
 
-// AssembleAll assembles every service or none. Its error is config.Faults, with all of them.
-func (as Assembler) AssembleAll(ctx context.Context, services []*config.Service) (Assemblies, error) {
-	assemblies := Assemblies{}
-	var all config.Faults
-	for _, c := range services {
-		assembly, err := as.Assemble(ctx, c)
-		if faults, ok := errors.AsType[config.Faults](err); ok {
-			all = append(all, faults...)
-		} else if err != nil {
-			all = append(all, config.Fault{Place: c.Place, Problem: as.Secrets.Redact(err.Error()), Remedy: "see `sluice plugins`, or run the plugin by hand"})
-		} else {
-			assemblies[c] = assembly
-		}
-	}
-	if len(all) > 0 {
-		assemblies.Close()
-		return nil, all
-	}
-	return assemblies, nil
-}
-
-// Assemblies holds the assemblies of several services.
-type Assemblies map[*config.Service]*Assembly
-
-// Close closes each.
-func (assemblies Assemblies) Close() {
-	for _, assembly := range assemblies {
-		assembly.Close()
-	}
+// addOutput names an output by what it is configured with, since a list of sinks may be reordered or added to. The name
+// goes into dead letters, so no secret has a part in it.
+func (a *assembling) addOutput(name, parameters string) {
+	sum := sha256.Sum256([]byte(name + "\x00" + a.Secrets.Redact(parameters)))
+	a.outputs = append(a.outputs, hex.EncodeToString(sum[:4]))
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,54 +12,89 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/consume"
+	"github.com/sluice-gateway/sluice/host/lifecycle"
 	"github.com/sluice-gateway/sluice/host/plugin"
 )
 
-// settleLimit is how long a command waits to show its effect. The work goes on after that.
-const settleLimit = 10 * time.Second
+// effectLimit is how long a command waits to show its effect. The work goes on after that.
+const effectLimit = 10 * time.Second
 
 // Pause stops a service on every host, until it is resumed.
 func (s *Set) Pause(ctx context.Context, name string) (Status, error) {
-	return s.command(ctx, name, func(_ *service, c *control) error {
+	return s.command(ctx, name, func(_ *service, c *lifecycle.Control) error {
 		c.Paused = true
-		return nil
+		return s.dynamic()
 	})
 }
 
-// Resume clears every pause reason that does not clear itself. With deadLetter, the bad message that paused the
-// service is moved aside when it comes again.
-func (s *Set) Resume(ctx context.Context, name string, deadLetter bool) (Status, error) {
-	return s.command(ctx, name, func(service *service, c *control) error {
-		c.Paused, c.Resumed, c.MoveAside = false, uuid.NewString(), ""
-		if !deadLetter {
-			return nil
+// Resume clears every pause reason that does not clear itself. A bad message that paused the service is tried again.
+func (s *Set) Resume(ctx context.Context, name string) (Status, error) {
+	return s.command(ctx, name, func(service *service, c *lifecycle.Control) error {
+		c.Paused, c.Resumed = false, uuid.NewString()
+		if err := s.dynamic(); err != nil || service.machine.State().Fault == nil {
+			return err
 		}
-		if c.MoveAside = service.culprit(); c.MoveAside == "" {
-			return errorf(ErrConflict, "no bad message has paused %q, so there is none to dead-letter", name)
-		}
-		return nil
+		return service.notes.SetAside(ctx, "", "") // in case a MoveAside has failed half way
 	})
 }
 
 // Restart drains a service, configures its components anew and starts it again. One that an operator has paused stays so.
 func (s *Set) Restart(ctx context.Context, name string) (Status, error) {
-	return s.command(ctx, name, func(_ *service, c *control) error {
-		c.Resumed, c.MoveAside = uuid.NewString(), ""
+	return s.command(ctx, name, func(_ *service, c *lifecycle.Control) error {
+		c.Resumed = uuid.NewString()
 		c.Restarted = c.Resumed
-		return nil
+		return s.dynamic()
 	})
 }
 
-func (s *Set) command(ctx context.Context, name string, edit func(*service, *control) error) (Status, error) {
+// MoveAside dead-letters the message that a service is paused or held on, with no further attempt, and lets the service
+// go on. Unless id is empty, it has to be that message's. It changes no configuration, so STATIC mode allows it.
+func (s *Set) MoveAside(ctx context.Context, name, id string) (Status, error) {
+	running, err := s.find(name)
+	if err != nil {
+		return Status{}, err
+	}
+	if held, _, _ := running.monitor.Holding(); held != nil && running.machine.State().Fault == nil {
+		// This needs no store, which may be what is away.
+		switch err := running.monitor.MoveAside(ctx, cmp.Or(id, held.ID)); {
+		case errors.Is(err, consume.ErrNotHeld):
+			return Status{}, running.notHeld(id)
+		case err != nil:
+			return Status{}, errorf(ErrConflict, "%v", err)
+		}
+		return running.status(), nil
+	}
+	return s.command(ctx, name, func(service *service, c *lifecycle.Control) error {
+		f := service.machine.State().Fault
+		if f == nil || f.Held == nil || id != "" && id != f.Held.ID {
+			return service.notHeld(id)
+		}
+		c.Paused, c.Resumed = c.Paused && s.file().Static, uuid.NewString()
+		return service.notes.SetAside(ctx, f.Held.ID, f.Held.Error)
+	})
+}
+
+func (s *service) notHeld(id string) error {
+	switch status := s.status(); {
+	case status.Held != nil:
+		return errorf(ErrConflict, "%q is held on the message %s now, and not on %q; nothing was moved", s.config.Name, status.Held.ID, id)
+	case status.Standby:
+		return errorf(ErrConflict, "no bad message has paused %q, and another host runs it; ask that host about one that it holds", s.config.Name)
+	}
+	return errorf(ErrConflict, "no bad message has paused %q, and none is held, so there is none to dead-letter", s.config.Name)
+}
+
+// command edits what operators have asked of a service, unless edit gives an error.
+func (s *Set) command(ctx context.Context, name string, edit func(*service, *lifecycle.Control) error) (Status, error) {
 	err := s.change(ctx, func() error {
 		service, err := s.find(name)
 		if err != nil {
 			return err
 		}
-		if err := s.dynamic(); err != nil {
-			return err
-		}
-		c := service.currentControl()
+		state := service.machine.State()
+		c := state.Control
+		c.Paused = state.Requested()
 		if err := edit(service, &c); err != nil {
 			return err
 		}
@@ -67,18 +103,18 @@ func (s *Set) command(ctx context.Context, name string, edit func(*service, *con
 	if err != nil {
 		return Status{}, err
 	}
-	return s.settled(ctx, name)
+	return s.effect(ctx, name)
 }
 
-// settled gives a service's status once it has acted on the latest change.
-func (s *Set) settled(ctx context.Context, name string) (Status, error) {
+// effect gives a service's status once it has acted on the latest change.
+func (s *Set) effect(ctx context.Context, name string) (Status, error) {
 	service, err := s.find(name)
 	if err != nil {
 		return Status{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	ctx, cancel := context.WithTimeout(ctx, effectLimit)
 	defer cancel()
-	service.await(ctx, func() bool { return !service.busy })
+	service.machine.Await(ctx)
 	return service.status(), nil
 }
 
@@ -91,35 +127,37 @@ func (s *Set) dynamic() error {
 
 // Put adds or replaces a service.
 func (s *Set) Put(ctx context.Context, name string, document []byte) (Status, error) {
-	err := s.change(ctx, func() error {
+	if err := s.mayEdit(name); err != nil {
+		return Status{}, err
+	}
+	c := s.file()
+	service, faults := c.ParseService(document)
+	if len(faults) > 0 {
+		return Status{}, faults
+	} else if service.Name != name {
+		return Status{}, errorf(ErrInvalid, "the service is named %q in the document and %q in the request", service.Name, name)
+	}
+	trial, err := s.assembler(c).AssembleAll(ctx, []*config.Service{service}) // outside the lock, since a plugin may be slow
+	if err != nil {
+		return Status{}, err
+	}
+	trial.Close()
+	err = s.change(ctx, func() error {
 		if err := s.mayEdit(name); err != nil {
 			return err
-		}
-		c := s.file()
-		service, faults := c.ParseService(document)
-		switch {
-		case len(faults) > 0:
-			return faults
-		case service.Name != name:
-			return errorf(ErrInvalid, "the service is named %q in the document and %q in the request", service.Name, name)
-		case service.Connection == nil && s.shared[service.SharedConfig] == nil:
+		} else if service.Connection == nil && s.shared[service.SharedConfig] == nil {
 			return errorf(ErrInvalid, "there is no shared configuration %q; add it first", service.SharedConfig)
 		}
-		trial, err := s.assembler(c).AssembleAll(ctx, []*config.Service{service})
-		if err != nil {
-			return err
-		}
-		trial.Close()
 		return addedServices.put(ctx, s.node.State(), name, service.Document)
 	})
 	if err != nil {
 		return Status{}, err
 	}
-	return s.settled(ctx, name)
+	return s.effect(ctx, name)
 }
 
 func (s *Set) mayEdit(name string) error {
-	if existing := s.services[name]; existing != nil && !existing.config.FromAPI {
+	if existing, err := s.find(name); err == nil && !existing.config.FromAPI {
 		return errorf(ErrConflict, "the service %q belongs to the configuration file; change it there", name)
 	}
 	return s.dynamic()
@@ -136,7 +174,7 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 		if _, err := service.subscription(); err != nil {
 			return err
 		}
-		if !service.config.FromAPI && !service.currentControl().Paused {
+		if !service.config.FromAPI && !service.machine.State().Requested() {
 			return errorf(ErrConflict, "the service %q belongs to the configuration file; pause it, repeat this, then take it out of the file", name)
 		}
 		if _, err := s.Pause(ctx, name); err != nil {
@@ -158,7 +196,7 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 	select {
 	case <-service.done:
 	case <-ctx.Done():
-	case <-time.After(settleLimit):
+	case <-time.After(effectLimit):
 	}
 	return nil
 }
@@ -223,11 +261,11 @@ func (s *Set) Operate(ctx context.Context, name, operation string, input []byte)
 	if current.Operations != nil && !slices.Contains(current.Operations, operation) {
 		return nil, errorf(ErrNotFound, "the service %q, a %s, has no operation %q%s", name, current.Type, operation, suggestion(operation, current.Operations))
 	}
-	r := service.currentRun()
+	r := service.run.Load()
 	if r == nil {
 		return nil, errorf(ErrUnavailable, "the service %q is not running on this host: %s", name, current.why())
 	}
-	output, err := r.assembly.steerer.Operate(ctx, r.id, operation, input)
+	output, err := r.Operate(ctx, operation, input)
 	if err == nil {
 		return output, nil
 	}

@@ -3,21 +3,17 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-gateway/sluice/host/broker"
+	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
-	"github.com/sluice-gateway/sluice/host/failure"
-	"github.com/sluice-gateway/sluice/host/pipeline"
+	"github.com/sluice-gateway/sluice/host/jms"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
-
-// largestShare is the most that one service holds of host.limits.inFlightBytes. More would make nothing faster.
-const largestShare = 32 << 20
 
 // consumer is a broker's consumer with the source that it was opened for.
 type consumer struct {
@@ -69,6 +65,30 @@ func (idle *idleConsumers) closeAll(s *service) { idle.close(s, func(*consumer) 
 // worthKeeping tells whether a consumer stays open between runs.
 func (c *consumer) worthKeeping() bool { return !c.KeepsBacklog() && c.Err() == nil }
 
+func (c *consumer) worthClosing() bool { return !c.worthKeeping() }
+
+// open gives a run the source that its service plugin asks for.
+func (s *service) open(ctx context.Context, asked *pb.Source, plan *pb.Plan) (consume.Source, error) {
+	c, err := s.consume(ctx, asked, plan)
+	if err != nil {
+		return consume.Source{}, consume.BrokerError{Err: err}
+	}
+	letters := s.deadLetters(asked)
+	source := consume.Source{
+		Link: c.Consumer, Spec: c.read, Keep: func() { s.idle.put(c) },
+		DeadLetter: func(ctx context.Context, failures []deadletter.Failure) error {
+			return letters.Put(ctx, c.Consumer, failures)
+		},
+	}
+	if c.HostSelects() {
+		if source.Selector, err = jms.ParseSelector(c.read.Selector); err != nil {
+			s.idle.put(c)
+			return consume.Source{}, consume.Misuse("%v", err)
+		}
+	}
+	return source, nil
+}
+
 // consume gives an idle consumer of source, or opens one.
 func (s *service) consume(ctx context.Context, asked *pb.Source, plan *pb.Plan) (*consumer, error) {
 	if c := s.idle.take(func(c *consumer) bool { return proto.Equal(c.asked, asked) }); c != nil {
@@ -78,23 +98,11 @@ func (s *service) consume(ctx context.Context, asked *pb.Source, plan *pb.Plan) 
 	var err error
 	if asked.GetDeadLetters() {
 		if c.read, err = s.deadLetters(asked).Consumable(ctx); err != nil {
-			return nil, brokerError(err)
+			return nil, err
 		}
 	}
-	share := min(s.limits.InFlightBytes/int64(max(len(s.set.all()), 1)), largestShare)
-	c.Consumer, err = s.connection.client.Consume(ctx, c.read, max(share/int64(max(plan.Consumers, 1)), 1))
-	return c, brokerError(err)
-}
-
-// brokerError says of an error that is not a bad message whether trying again can help.
-func brokerError(err error) error {
-	switch {
-	case err == nil || errors.As(err, new(*pipeline.Halt)):
-		return err
-	case failure.KindOf(err) == failure.Refusal:
-		return refusal{err}
-	}
-	return unreachable{err}
+	c.Consumer, err = s.connection.client.Consume(ctx, c.read, max(s.share()/int64(max(plan.Consumers, 1)), 1))
+	return c, err
 }
 
 // Named gives source as the broker package takes it: its subscription named, and the source itself rather than its
@@ -110,7 +118,7 @@ func Named(source *pb.Source, service string) *pb.Source {
 
 // source gives what the service's plan says it consumes.
 func (s *service) source() (*pb.Source, error) {
-	assembly := locked(s, func() *Assembly { return s.assembly })
+	assembly := s.assembly.Load()
 	switch {
 	case assembly == nil || s.connection == nil:
 		return nil, errorf(ErrUnavailable, "the service %q is not configured yet: %s", s.config.Name, s.status().why())

@@ -3,52 +3,37 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
+
+	"github.com/sluice-gateway/sluice/host/lifecycle"
 )
 
 // filedFlag is up while any host has a service in its configuration file.
 func filedFlag(service string) string { return "filed " + service }
 
-// takeLease waits, on standby, until this host may run the service.
+func (s *service) leaseName() string { return "service/" + s.config.Name }
+
+// takeLease gives lifecycle.ErrStandby if another host has it.
 func (s *service) takeLease(ctx context.Context) (err error) {
 	if s.lease != nil && !closed(s.lease.Lost()) {
 		return nil
 	}
-	name := "service/" + s.config.Name
-	if s.lease, err = s.set.node.TryAcquire(ctx, name); s.lease != nil || err != nil {
+	if s.lease, err = s.set.node.TryAcquire(ctx, s.leaseName()); s.lease != nil || err != nil {
 		return err
 	}
 	s.log.Info("on standby while another host runs it")
+	s.trouble = noTrouble
 	s.idle.closeAll(s) // a subscription kept here would only collect copies of what the other host gets
 	s.set.topics.StandBy(s.config.Name)
-	s.settle(ctx, func() { s.standby, s.outage = true, nil })
-	defer s.update(func() { s.standby = false })
-	if s.lease, err = s.set.node.Acquire(ctx, name); err != nil {
-		return err
-	}
-	// The last holder may have let go for a pause that this host has yet to hear of, which ends ctx.
-	err = s.set.catchUp(ctx)
-	return cmp.Or(ctx.Err(), err)
+	return lifecycle.ErrStandby
 }
 
-// abdicate cuts a run short if it loses its lease. Its messages return to the broker without waiting for a write that
-// NATS may never answer, so that they are ahead of the rest when the next holder starts.
-func (r *run) abdicate(lost <-chan struct{}) {
-	select {
-	case <-lost:
-	case <-r.ctx.Done():
-		return
+func (s *service) AwaitLease(ctx context.Context) (err error) {
+	if s.lease, err = s.set.node.Acquire(ctx, s.leaseName()); err != nil {
+		return err
 	}
-	r.fail(errors.New("this host has lost the service's lease"))
-	r.cut()
-	r.mu.Lock()
-	sources := r.sources
-	r.mu.Unlock()
-	for _, source := range sources {
-		if !source.consumer.worthKeeping() {
-			r.service.tidy("closing a consumer", source.consumer.Close)
-		}
-	}
+	// The last holder may have let go for a pause that this host has yet to hear of.
+	err = s.set.catchUp(ctx)
+	return cmp.Or(ctx.Err(), err)
 }
 
 // yieldLease lets another host run the service, unless its backlog exists only on this host's connection.
@@ -74,6 +59,6 @@ func (s *service) forget() {
 		s.tidy("ending the subscription", s.unsubscribe)
 	}
 	s.tidy("forgetting the pause", func(ctx context.Context) error {
-		return cmp.Or(controls.remove(ctx, node.State(), name), faults.remove(ctx, node.State(), name))
+		return cmp.Or(controls.remove(ctx, node.State(), name), faults.remove(ctx, node.State(), name), notes.remove(ctx, node.State(), name))
 	})
 }

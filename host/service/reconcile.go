@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/lifecycle"
 )
 
 // connection is a broker connection with what it was made from.
@@ -20,21 +21,34 @@ type connection struct {
 	shared *config.Shared
 }
 
+// checkLimit is how long a changed file waits for its plugins to accept their parameters. A service whose plugins take
+// longer shows their verdict in its status.
+const checkLimit = 5 * time.Second
+
 // Apply makes c the configuration file's content. Only services that changed are restarted, and a file with faults
-// changes nothing.
+// changes nothing. With ErrUnavailable, it may be applied later.
 func (s *Set) Apply(ctx context.Context, c *config.Config) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
 	s.secrets.Add(c.Secrets...)
-	changed := slices.DeleteFunc(slices.Clone(c.Services), func(wanted *config.Service) bool {
-		running := s.services[wanted.Name]
-		return running != nil && running.is(wanted) && !s.losesShared(running, c)
-	})
-	prepared, err := s.assembler(c).AssembleAll(ctx, changed)
+	checking, cancel := context.WithTimeout(ctx, checkLimit)
+	defer cancel()
+	begun, err := s.assembler(c).beginAll(checking, s.changedIn(c))
 	if err != nil {
 		return err
 	}
-	return s.reconcile(ctx, c, prepared)
+	defer begun.discard()
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	return s.reconcile(ctx, c, begun)
+}
+
+// changedIn gives the services of c that do not run as they are.
+func (s *Set) changedIn(c *config.Config) []*config.Service {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(c.Services), func(wanted *config.Service) bool {
+		running := s.services[wanted.Name]
+		return running != nil && running.is(wanted) && !s.losesShared(running, c)
+	})
 }
 
 // losesShared tells whether c lacks a shared configuration that one of a service's sinks names.
@@ -93,9 +107,8 @@ func (s *Set) change(ctx context.Context, write func() error) error {
 }
 
 // reconcile brings the services in line with the file and the shared state. It is the only place that starts or ends
-// one. It takes over prepared, and waits for no service: a successor waits for its predecessor by itself.
-func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assemblies) error {
-	defer prepared.Close()
+// one. It takes out of begun what it uses, and waits for no service: a successor waits for its predecessor by itself.
+func (s *Set) reconcile(ctx context.Context, c *config.Config, begun pendingAssemblies) error {
 	if s.closed {
 		return errorf(ErrUnavailable, "the host is shutting down")
 	}
@@ -119,11 +132,11 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 		service := s.services[wanted.Name]
 		if service == nil || !service.is(wanted.Service) || wanted.Connection == nil && service.connection != shared[wanted.SharedConfig] {
 			service = s.newService(c, wanted, shared[wanted.SharedConfig], cmp.Or(service, s.removed[wanted.Name]))
-			service.assembly = prepared[wanted.Service]
-			delete(prepared, wanted.Service)
+			service.begun = begun[wanted.Service]
+			delete(begun, wanted.Service)
 			started = append(started, service)
 		}
-		service.obey(allControls[wanted.Name], allFaults[wanted.Name])
+		service.machine.Send(lifecycle.Stored{Control: allControls[wanted.Name], Fault: allFaults[wanted.Name].of(service.config)})
 		services[wanted.Name], order = service, append(order, service)
 	}
 
@@ -135,10 +148,10 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, prepared Assembli
 	for _, old := range before {
 		if successor := services[old.config.Name]; successor == nil {
 			s.node.SetFlag(filedFlag(old.config.Name), false)
-			old.end(errRemoved)
+			old.machine.Send(lifecycle.End{Why: errRemoved})
 			s.removed[old.config.Name] = old
 		} else if successor != old {
-			old.end(errReplaced)
+			old.machine.Send(lifecycle.End{Why: errReplaced})
 		}
 	}
 	s.retire(before, sharedBefore)

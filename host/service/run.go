@@ -5,228 +5,166 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"github.com/sluice-gateway/sluice/host/consume"
+	"github.com/sluice-gateway/sluice/host/lifecycle"
 	"github.com/sluice-gateway/sluice/host/pipeline"
-	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/host/steering"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// stopGrace is how long a service plugin that has been told to stop may go on without calling the host.
-const stopGrace = 8 * time.Second
+// This file has a service's runs: each is one stretch of its work, between pauses and losses of the broker.
 
-// run is one stretch of a service's work, between pauses and outages. It stops in two steps: first it takes no more
-// messages and finishes those it has; then whatever is left is cut off and returns to the broker.
-type run struct {
-	id       uint64
-	service  *service
-	assembly *Assembly
-	pipeline *pipeline.Pipeline
+// largestShare is the most that one service holds of host.limits.inFlightBytes, as delivered and again as converted.
+// More would make nothing faster.
+const largestShare = 32 << 20
 
-	stopping context.Context
-	stop     context.CancelFunc
-	ctx      context.Context // ends at the cut
-	cut      context.CancelFunc
+var (
+	errConnectionLost = consume.BrokerError{Err: errors.New("the connection to the broker was lost")}
+	errLeaseLost      = errors.New("this host has lost the service's lease")
+)
 
-	calls   sync.WaitGroup // from the plugin; none starts after the cut
-	working atomic.Int64   // how many are under way
-
-	mu      sync.Mutex
-	cause   error // the first thing that went wrong
-	sources []*source
-	held    map[uint64]*held
-	lastID  uint64
+// share is the bytes that the service may hold as delivered, and as many again as converted.
+func (s *service) share() int64 {
+	return max(min(s.limits.InFlightBytes/int64(2*max(len(s.set.all()), 1)), largestShare), 1)
 }
 
-// source is a consumer that a run has opened.
-type source struct {
-	*pipeline.Source
-	consumer *consumer
-
-	executing sync.Once
-	executor  *executor // nil until the first Execute
-}
-
-// runOnce runs the service until ctx ends or something goes wrong, and gives that.
-func (s *service) runOnce(ctx context.Context) error {
-	r := &run{service: s, assembly: s.assembly, held: map[uint64]*held{}}
-	r.stopping, r.stop = context.WithCancel(ctx)
-	r.ctx, r.cut = context.WithCancel(s.set.ctx)
-	defer r.stop()
-	defer r.cut()
-
-	if r.assembly.Plan.Exclusive {
+func (s *service) Connect(ctx context.Context) error {
+	a := s.assembly.Load()
+	if err := s.removeClearedFault(ctx); err != nil {
+		return err
+	}
+	if a.Plan.Exclusive {
 		if err := s.takeLease(ctx); err != nil {
 			return err
 		}
-		go r.abdicate(s.lease.Lost())
 	}
-	defer r.close()
-	if err := r.prepare(); err != nil {
-		if r.stopping.Err() != nil {
-			return r.reason()
-		}
-		return err
+	connectionLost, err := s.attach(ctx, a.Plan)
+	if err != nil {
+		return cmp.Or(ctx.Err(), error(consume.BrokerError{Err: err}))
 	}
-	s.set.enter(r)
-	defer s.set.exit(r)
-	s.failures = 0
+	engine, err := s.newEngine(ctx, a)
+	if err != nil {
+		s.idle.close(s, (*consumer).worthClosing)
+		return cmp.Or(ctx.Err(), err)
+	}
+	var leaseLost <-chan struct{}
+	if a.Plan.Exclusive {
+		leaseLost = s.lease.Lost()
+	}
+	go watch(engine, connectionLost, leaseLost)
 	s.showLive(true)
-	s.settle(ctx, func() {
-		if !s.flapping {
-			s.log.Info("running")
-		}
-		s.run, s.outage, s.flapping = r, nil, false
-	})
-	r.steer()
-	return r.reason()
+	if s.trouble != unlogged {
+		s.log.Info("running")
+	}
+	s.trouble = noTrouble
+	s.run.Store(s.set.steering.Start(steering.Config{
+		Engine: engine, Plugin: a.steerer, Plan: a.Plan, Shared: s.set.sharedSender,
+		Open: func(ctx context.Context, source *pb.Source) (consume.Source, error) {
+			return s.open(ctx, source, a.Plan)
+		},
+	}))
+	return nil
 }
 
-// prepare connects, attaches to the plan's source, and builds the pipeline.
-func (r *run) prepare() error {
-	s, a := r.service, r.assembly
-	lost, err := s.connection.client.Connect(r.stopping)
-	if err != nil {
-		return brokerError(err)
+// attach connects, and opens the plan's source, so that it is there once the service shows as active. If there is none,
+// whose link would tell, it gives what is closed when the connection is lost.
+func (s *service) attach(ctx context.Context, plan *pb.Plan) (lost <-chan struct{}, err error) {
+	if lost, err = s.connection.client.Connect(ctx); err != nil || plan.Source == nil {
+		return lost, err
 	}
 	s.idle.close(s, func(c *consumer) bool { return c.Err() != nil })
-	if a.Plan.Source == nil {
-		go r.watch(lost, func() error { return unreachable{errors.New("the connection to the broker was lost")} })
-	} else {
-		c, err := s.consume(r.stopping, a.Plan.Source, a.Plan)
-		if err != nil {
-			return err
-		}
+	c, err := s.consume(ctx, plan.Source, plan)
+	if err == nil {
 		s.idle.put(c)
 	}
-	r.pipeline = &pipeline.Pipeline{
-		Service: s.config, Limits: s.limits,
-		Chain: pipeline.Stages(a.Converters...), Template: a.Template, Sinks: pipeline.Stages(a.sinks...),
-		Policy: cmp.Or(s.config.OnError, a.Plan.OnError, pb.ErrorPolicy_ERROR_POLICY_PAUSE), MoveAside: s.takeMoveAside,
-		Tracker: a.tracker, Redact: s.set.Redact, Monitor: s.monitor, Stopping: r.stopping,
-	}
-	if a.archive != nil {
-		r.pipeline.Archive = pipeline.Stages(a.archive)[0]
+	return nil, err
+}
+
+func (s *service) newEngine(ctx context.Context, a *Assembly) (*consume.Engine, error) {
+	p := &pipeline.Pipeline{
+		Service: s.config.Name, Chain: pipeline.Stages(a.Converters...), Template: a.Template, OrderBy: s.config.Topic.OrderBy,
+		Sinks: pipeline.Stages(a.sinks...), Outputs: a.outputs, LargestJob: s.limits.LargestJob(),
 	}
 	if a.publishes() {
-		r.pipeline.Topics, err = s.set.topics.Writer(r.stopping, s.config.Name, s.config.Topic, s.lease)
+		writer, err := s.set.topics.Writer(ctx, s.config.Name, s.config.Topic, s.lease)
+		if err != nil {
+			return nil, err
+		}
+		p.Topics = writer
 	}
-	return err
+	c := consume.Config{
+		Service: s.config, Limits: s.limits, Pipeline: p, Policy: cmp.Or(s.config.OnError, a.Plan.OnError, pb.ErrorPolicy_ERROR_POLICY_PAUSE),
+		Tracker: a.tracker, Broker: s.connection.client, Room: int(s.share()), Alone: a.Plan.Exclusive || s.set.node.OwnsStore(),
+		Monitor: s.monitor, Notes: s.notes, Redact: s.set.Redact,
+	}
+	if a.archive != nil {
+		c.Archive = pipeline.Stages(a.archive)[0]
+	}
+	return consume.New(s.set.ctx, c), nil
 }
 
-// watch stops the run if trouble comes before it is over.
-func (r *run) watch(trouble <-chan struct{}, cause func() error) {
-	select {
-	case <-trouble:
-		r.fail(cause())
-	case <-r.ctx.Done():
-	}
-}
-
-// fail stops the run for a reason. A bad message outranks the others, because its pause has to last.
-func (r *run) fail(err error) {
-	_, halt := errors.AsType[*pipeline.Halt](err)
-	r.mu.Lock()
-	_, halted := errors.AsType[*pipeline.Halt](r.cause)
-	first := r.cause == nil && r.stopping.Err() == nil
-	if first || halt && !halted {
-		r.cause = err
-	}
-	r.mu.Unlock()
-	if _, away := errors.AsType[unreachable](err); away && first {
-		r.service.disconnect(err) // now, since finishing what has begun may take a while
-	}
-	r.stop()
-}
-
-func (r *run) reason() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.cause
-}
-
-// steer lets the service plugin work until it returns.
-func (r *run) steer() {
-	go r.cutWhenIdle()
-	steerer := r.assembly.steerer
-	err := steerer.Run(r.ctx, r.id, r.stopping.Done())
-	switch {
-	case err == nil:
-		r.fail(refusal{fmt.Errorf("%s ended by itself; a service type has to run until it is stopped", steerer.Name())})
-	case errors.Is(err, plugin.ErrDown), status.Code(err) == codes.Unavailable:
-		r.fail(fmt.Errorf("%s: %s", steerer.Name(), status.Convert(err).Message()))
-	default:
-		r.fail(refusal{fmt.Errorf("%s: %s", steerer.Name(), status.Convert(err).Message())})
-	}
-}
-
-// cutWhenIdle ends a run whose plugin ignores the stop. One that is still having work done gets the time it needs,
-// since each plugin call has a limit of its own.
-func (r *run) cutWhenIdle() {
-	<-r.stopping.Done()
-	for wasIdle := r.working.Load() == 0; ; {
+// watch ends a run that loses its connection or its lease. Without the lease, its messages return to the broker without
+// waiting for a write that NATS may never answer, so that they are ahead of the rest when the next holder starts.
+func watch(engine *consume.Engine, connectionLost, leaseLost <-chan struct{}) {
+	for {
 		select {
-		case <-r.ctx.Done():
+		case <-connectionLost:
+			engine.Fail(errConnectionLost)
+			connectionLost = nil
+		case <-leaseLost:
+			engine.Abort(errLeaseLost)
 			return
-		case <-time.After(stopGrace):
+		case <-engine.Context().Done():
+			return
 		}
-		idle := r.working.Load() == 0
-		if idle && wasIdle {
-			r.cut()
-		}
-		wasIdle = idle
 	}
 }
 
-// close lets the calls under way finish, also if their plugin has died, and gives the consumers up.
-func (r *run) close() {
-	s := r.service
-	s.update(func() { s.run = nil })
-	r.stop()
-	r.calls.Wait()
-	r.cut()
-	var closing sync.WaitGroup
-	for _, source := range r.sources {
-		closing.Go(func() {
-			s.tidy("closing a consumer", func(ctx context.Context) error {
-				if source.consumer.worthKeeping() && source.Rest(ctx) == nil {
-					s.idle.put(source.consumer)
-					return nil
-				}
-				source.Abandon()
-				return source.consumer.Close(ctx)
-			})
+func (s *service) Run(ctx context.Context) error { return s.run.Load().Wait(ctx) }
+
+func (s *service) Stop() error {
+	s.logTrouble(s.machine.State().Trouble)
+	err := s.run.Load().Close()
+	s.run.Store(nil)
+	s.idle.close(s, (*consumer).worthClosing)
+
+	fault := &lifecycle.Fault{Since: time.Now(), Resumed: s.machine.State().Control.Resumed}
+	if halt, bad := errors.AsType[*consume.Halt](err); bad {
+		fault.Held = &halt.Held
+		err = fmt.Errorf("%w. It stays on the broker: mend the service, or run `sluice resume %s --dead-letter`", halt, s.config.Name)
+	} else if !errors.As(err, new(steering.PluginError)) {
+		return err
+	}
+	fault.Text = s.set.Redact(err.Error())
+	s.log.Error("paused", "error", fault.Text)
+	if fault.Held != nil {
+		// Before the lease is given up, so that its next holder finds the pause.
+		s.tidy("storing the pause", func(ctx context.Context) error {
+			return faults.put(ctx, s.set.node.State(), s.config.Name, storedFaultOf(fault, s.config))
 		})
 	}
-	closing.Wait()
-	s.idle.close(s, func(c *consumer) bool { return !c.worthKeeping() })
+	return fault
 }
 
-// enter makes a run known to its plugin's calls and to the other hosts.
-func (s *Set) enter(r *run) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastRun++
-	r.id, s.runs[s.lastRun] = s.lastRun, r
-	s.announce()
-}
-
-func (s *Set) exit(r *run) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.runs, r.id)
-	s.announce()
-}
-
-func (s *Set) announce() {
-	names := make([]string, 0, len(s.runs))
-	for _, r := range s.runs {
-		names = append(names, r.service.config.Name)
+// removeClearedFault takes out of the store a fault that a new plugin has cleared.
+func (s *service) removeClearedFault(ctx context.Context) error {
+	cleared := s.machine.State().Cleared
+	if cleared == nil {
+		return nil
 	}
-	s.node.Announce(names)
+	return faults.update(ctx, s.set.node.State(), s.config.Name, func(f storedFault) (storedFault, bool) {
+		return f, f.Text != "" && !cleared.Is(f.of(s.config))
+	})
+}
+
+// sharedSender gives nil if there is no such shared configuration.
+func (s *Set) sharedSender(name string) consume.Sender {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.shared[name]; c != nil {
+		return c.client
+	}
+	return nil
 }

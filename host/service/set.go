@@ -1,5 +1,5 @@
-// Package service keeps the configured services running: it assembles each from its plugins, runs it until something
-// pauses it, and answers the calls through which its service plugin steers.
+// Package service keeps the configured services running: it assembles each from its plugins, and does the work of
+// each phase of its life cycle.
 package service
 
 import (
@@ -19,11 +19,14 @@ import (
 	"github.com/sluice-gateway/sluice/host/broker"
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
-	"github.com/sluice-gateway/sluice/host/pipeline"
+	"github.com/sluice-gateway/sluice/host/lifecycle"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
+	"github.com/sluice-gateway/sluice/host/steering"
 	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
 // The kinds of error that a caller of Set can tell apart.
@@ -56,12 +59,13 @@ const (
 
 // Set is the services of one host.
 type Set struct {
-	node    *cluster.Node
-	topics  *topic.Store
-	plugins *plugin.Registry
-	secrets *secret.Set
-	log     hclog.Logger
-	latency *prometheus.HistogramVec
+	node     *cluster.Node
+	topics   *topic.Store
+	plugins  *plugin.Registry
+	secrets  *secret.Set
+	log      hclog.Logger
+	latency  *prometheus.HistogramVec
+	steering *steering.Server
 
 	// ctx ends when nothing may wait any longer.
 	ctx      context.Context
@@ -80,15 +84,13 @@ type Set struct {
 	services map[string]*service
 	order    []*service // the file's, then the API's by name
 	shared   map[string]*connection
-	runs     map[uint64]*run
-	lastRun  uint64
 }
 
 // NewSet makes a set with no services. Plugins need its Host before it can have them, so Start comes separately.
 func NewSet(node *cluster.Node, topics *topic.Store, secrets *secret.Set, log hclog.Logger) *Set {
 	s := &Set{
-		node: node, topics: topics, secrets: secrets, log: log,
-		services: map[string]*service{}, removed: map[string]*service{}, shared: map[string]*connection{}, runs: map[uint64]*run{},
+		node: node, topics: topics, secrets: secrets, log: log, steering: &steering.Server{Announce: node.Announce},
+		services: map[string]*service{}, removed: map[string]*service{}, shared: map[string]*connection{},
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "sluice_service_latency_seconds",
 			Help:    "Time from a message's arrival until it is safe.",
@@ -98,6 +100,9 @@ func NewSet(node *cluster.Node, topics *topic.Store, secrets *secret.Set, log hc
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	return s
 }
+
+// Host gives the server for the calls of service plugins.
+func (s *Set) Host() pb.HostServer { return s.steering }
 
 // Start runs the services of the file and those added through the API, and follows what other hosts change.
 func (s *Set) Start(ctx context.Context, plugins *plugin.Registry, c *config.Config) error {
@@ -128,7 +133,7 @@ func (s *Set) Close() {
 	s.changing.Unlock()
 	services := s.all()
 	for _, service := range services {
-		service.end(errShutDown)
+		service.machine.Send(lifecycle.End{Why: errShutDown})
 	}
 	for _, service := range services {
 		<-service.done
@@ -144,7 +149,7 @@ func (s *Set) Close() {
 // PluginsChanged gives another try to services whose components were missing or refused their parameters.
 func (s *Set) PluginsChanged() {
 	for _, service := range s.all() {
-		service.update(func() { service.unassembled = nil })
+		service.machine.Send(lifecycle.PluginsChanged{})
 	}
 }
 
@@ -178,7 +183,7 @@ func suggestion(name string, known []string) string {
 
 // Ready tells whether every service has tried to start. Services added later do not make a host unready again.
 func (s *Set) Ready() bool {
-	if !s.ready.Load() && s.file() != nil && !slices.ContainsFunc(s.all(), (*service).starting) {
+	if !s.ready.Load() && s.file() != nil && !slices.ContainsFunc(s.all(), func(service *service) bool { return service.machine.State().Pending }) {
 		s.ready.Store(true)
 	}
 	return s.ready.Load()
@@ -228,7 +233,7 @@ func (s *Set) ArchiveDir(name string) (string, error) {
 }
 
 // Tap samples a service's messages until ctx ends.
-func (s *Set) Tap(ctx context.Context, name string, perSecond int) (<-chan pipeline.Sample, error) {
+func (s *Set) Tap(ctx context.Context, name string, perSecond int) (<-chan consume.Sample, error) {
 	service, err := s.find(name)
 	if err != nil {
 		return nil, err

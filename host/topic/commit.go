@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,6 +20,9 @@ const (
 type request struct {
 	records []record
 	fence   *fence
+	// writer is nil for a removal. admitted is what it has asked for, of which records may become a part.
+	writer   *Writer
+	admitted []record
 	// taken is set by the committer, or by a caller that gives up first. The records belong to whoever set it.
 	taken atomic.Bool
 	done  chan error
@@ -87,12 +89,12 @@ func (st *stream) commitLoop() {
 				batch = append(batch, r)
 			}
 		}
-		st.settle(batch)
+		st.answer(batch)
 	}
 }
 
-// settle commits a batch and answers its requests.
-func (st *stream) settle(batch []*request) {
+// answer commits a batch and answers its requests.
+func (st *stream) answer(batch []*request) {
 	bytes := 0
 	for _, r := range batch {
 		bytes += r.bytes()
@@ -106,12 +108,17 @@ func (st *stream) settle(batch []*request) {
 	}
 	if cluster.IsConflict(err) && len(batch) > 1 {
 		for i := range batch {
-			st.settle(batch[i : i+1])
+			st.answer(batch[i : i+1])
 		}
 		return
 	}
-	for f := batch[0].fence; f != nil && cluster.IsConflict(err); {
-		if err = f.raise(ctx); err == nil {
+	for r := batch[0]; (r.fence != nil || r.writer != nil) && cluster.IsConflict(err); {
+		if r.fence != nil {
+			err = r.fence.raise(ctx)
+		} else {
+			err = st.catchUpWith(ctx, r)
+		}
+		if err == nil {
 			err = st.commit(ctx, batch)
 		}
 	}
@@ -128,32 +135,23 @@ func (st *stream) settle(batch []*request) {
 }
 
 func (st *stream) commit(ctx context.Context, batch []*request) error {
-	st.stamp(batch)
+	if batch = st.arrange(batch); len(batch) == 0 {
+		return nil
+	}
 	last, err := st.send(ctx, batch)
-	if err != nil || st.store.feed != nil {
+	if err != nil {
 		return err
 	}
 	sequence := last - uint64(written(batch...))
 	for _, r := range batch {
 		sequence += uint64(written(r))
-		st.hear(numbered(r.records, sequence))
-	}
-	return nil
-}
-
-// stamp gives records all of their stamps but the sequence, which the server chooses.
-func (st *stream) stamp(batch []*request) {
-	now := time.Now().UnixMilli()
-	st.store.mu.Lock()
-	defer st.store.mu.Unlock()
-	for _, r := range batch {
-		for i := range r.records {
-			if r.records[i].superseded {
-				st.unwritten++
-			}
-			r.records[i].millis, r.records[i].unwritten = now, st.unwritten
+		if run := numbered(r.records, sequence); st.store.feed == nil {
+			st.hear(run)
+		} else {
+			st.rememberOwn(run)
 		}
 	}
+	return nil
 }
 
 // written counts the records that go into the stream.

@@ -143,6 +143,7 @@ type getRequest struct {
 
 type storedMessage struct {
 	Sequence uint64 `json:"seq"`
+	Header   []byte `json:"hdrs"`
 	Data     []byte `json:"data"`
 }
 

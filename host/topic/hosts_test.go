@@ -56,7 +56,7 @@ func TestFormerHolderIsFenced(t *testing.T) {
 		return &request{records: must(w.check(nil, updates(pair))), fence: w.fence, done: make(chan error, 1)}
 	}
 	late, bystander := prepare(old, "a=late"), prepare(a.writer("other", Properties{}), "b=1")
-	old.stream.settle([]*request{bystander, late})
+	old.stream.answer([]*request{bystander, late})
 	if a.check(<-bystander.done); !errors.Is(<-late.done, errFenced) {
 		t.Error("a late write went through in a shared batch")
 	}

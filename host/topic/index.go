@@ -17,9 +17,12 @@ type entry struct {
 	events []stamp
 	// pending counts the updates that were admitted and are not yet answered.
 	pending int32
-	// at is where its latest admitted update stands among those admitted with it.
-	at     uint16
-	stored bool
+	stored  bool
+	// order and sequence are those of the last message that is known to be stored for it.
+	order    Order
+	sequence uint64
+	// arranged is its latest update in the batch that the committer is arranging.
+	arranged *record
 }
 
 func (e *entry) exists() bool { return e.origin != nil && !e.origin.removes() }
@@ -102,6 +105,9 @@ func (s *Store) note(st *stream, r *record) (before *origin, news bool) {
 	}
 	if e.stream != st || !e.exists() || r.origin.removes() || r.origin.Retained.Limit == 1 {
 		e.events = e.events[:0]
+	}
+	if s.feed == nil || e.stream != st || r.sequence > e.sequence {
+		e.remember(r)
 	}
 	before, r.path, e.stream, e.stored = e.origin, e.path, st, true
 	s.setOrigin(e, r.origin)

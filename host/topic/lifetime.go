@@ -180,7 +180,7 @@ func (s *Store) remove(ctx context.Context, scope Scope, doomed func(*entry) boo
 		}
 		r := record{path: e.path, origin: origins[e.origin]}
 		if len(e.events) > 0 {
-			r.replaces = e.events[len(e.events)-1].sequence
+			r.replaces, r.conditional = e.events[len(e.events)-1].sequence, true
 		}
 		markers[e.stream] = append(markers[e.stream], r)
 		return true

@@ -7,29 +7,30 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// An announcement on the feed is packVersion and then, for each record, its header, its path and its value, each behind
-// its length. A host passes over one of another version, and so reads those records from the stream.
+// An announcement on the feed is packVersion and then, for each record, its two headers, its path and its value, each
+// behind its length. A host passes over one of another version, and so reads those records from the stream.
 const (
-	packVersion = 1
+	packVersion = 2
 	packBytes   = 256 << 10
 )
 
 // pack gives the records of a batch in pieces, each valid until the next. Only one with a single record passes limit.
 func pack(batch []*request, limit int) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		packed, head := []byte{packVersion}, []byte(nil)
+		packed, head, order := []byte{packVersion}, []byte(nil), []byte(nil)
 		for _, r := range batch {
 			packed = slices.Grow(packed, min(r.bytes()+64*len(r.records), packBytes))
 			for i := range r.records {
 				rec := &r.records[i]
-				head = rec.appendHeader(head[:0])
+				head, order = rec.appendHeader(head[:0]), rec.order.appendHeader(order[:0])
 				if len(packed) > 1 && len(packed)+len(rec.value) > min(limit, packBytes) {
 					if !yield(packed) {
 						return
 					}
 					packed = packed[:1]
 				}
-				packed = protowire.AppendBytes(protowire.AppendString(protowire.AppendBytes(packed, head), rec.path), rec.value)
+				packed = protowire.AppendBytes(protowire.AppendBytes(packed, head), order)
+				packed = protowire.AppendBytes(protowire.AppendString(packed, rec.path), rec.value)
 			}
 		}
 		yield(packed)
@@ -42,7 +43,7 @@ func (d decoder) unpack(records []record, packed []byte) []record {
 		return records
 	}
 	for rest := packed[1:]; len(rest) > 0; {
-		var fields [3][]byte
+		var fields [4][]byte
 		for i := range fields {
 			var n int
 			if fields[i], n = protowire.ConsumeBytes(rest); n < 0 {
@@ -50,7 +51,7 @@ func (d decoder) unpack(records []record, packed []byte) []record {
 			}
 			rest = rest[n:]
 		}
-		r := record{stamp: stamp{size: len(fields[2])}, path: string(fields[1]), value: fields[2]}
+		r := record{stamp: stamp{size: len(fields[3])}, order: parseOrder(string(fields[1])), path: string(fields[2]), value: fields[3]}
 		d.readHeader(&r, string(fields[0]))
 		records = append(records, r)
 	}

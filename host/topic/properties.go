@@ -30,6 +30,8 @@ type Properties struct {
 	ValuesOnly bool
 	// DontRetain keeps no value, also of a time series.
 	DontRetain bool
+	// OrderBy names the header or property that gives each update its Order.Key. It is not stored.
+	OrderBy string
 }
 
 // withDefaults spells the ranges out, so that a plain topic is a series of one.

@@ -59,7 +59,7 @@ func parseOrigin(text string) (*origin, error) {
 	persistence, _ := strconv.Atoi(query.Get("p")) // absent is Full
 	retained, badRetained := ParseRange(query.Get("r"))
 	subscription, badSubscription := ParseRange(query.Get("n"))
-	p := Properties{Persistence(persistence), query.Has("r"), retained, subscription, query.Has("v"), query.Has("d")}
+	p := Properties{Persistence(persistence), query.Has("r"), retained, subscription, query.Has("v"), query.Has("d"), ""}
 	return newOrigin(query.Get("s"), t, p.withDefaults()), errors.Join(badRetained, badSubscription)
 }
 
@@ -80,10 +80,14 @@ type record struct {
 	path   string
 	origin *origin
 	value  []byte
+	order  Order
 	// claim is the entry that a writer admitted the record to.
 	claim *entry
-	// replaces, if not zero, is the sequence that its topic must still be at.
-	replaces uint64
+	// A conditional record is stored only if its topic is still at the sequence that it replaces.
+	replaces    uint64
+	conditional bool
+	// outdated says that it is older than its topic's value, and goes nowhere.
+	outdated bool
 	// superseded says that a later record of the same commit replaces this one. No reader could ever find it in the
 	// stream, so it goes to the subscribers alone, and has the sequence of the message before it.
 	superseded bool

@@ -64,7 +64,7 @@ func (st *stream) startOver(epoch string) {
 	if st.last > 0 {
 		for _, e := range s.topics {
 			if e.stream == st && e.pending > 0 {
-				e.events, e.stored = nil, false
+				e.events, e.stored, e.order, e.sequence = nil, false, Order{}, 0
 			} else if e.stream == st {
 				s.drop(e)
 			}
@@ -110,7 +110,9 @@ func (st *stream) replay(ctx context.Context, handle jetstream.Stream, through u
 				continue
 			}
 			size, _ := strconv.Atoi(m.Headers().Get(nats.MsgSize)) // it only sizes reads
-			run = append(run, d.decode(strings.TrimPrefix(m.Subject(), st.prefix), m.Headers().Get(header), meta.Sequence.Stream, size))
+			r := d.decode(strings.TrimPrefix(m.Subject(), st.prefix), m.Headers().Get(header), meta.Sequence.Stream, size)
+			r.order = parseOrder(m.Headers().Get(orderHeader))
+			run = append(run, r)
 		}
 		st.replayed(run)
 		if len(run) == 0 && pending > 0 {

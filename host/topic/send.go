@@ -65,7 +65,7 @@ func (st *stream) send(ctx context.Context, batch []*request) (uint64, error) {
 			if rec.superseded {
 				continue
 			}
-			if rec.origin != described.origin || rec.unwritten != described.unwritten {
+			if rec.origin != described.origin || rec.unwritten != described.unwritten || rec.order.lasting() != described.order.lasting() {
 				described = rec
 				describe(m.Header, rec)
 			}
@@ -76,7 +76,7 @@ func (st *stream) send(ctx context.Context, batch []*request) (uint64, error) {
 			case i == 0 && r.fence != nil:
 				m.Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, r.fence.subject)
 				m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(r.fence.sequence, 10))
-			case rec.replaces != 0:
+			case rec.conditional:
 				m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(rec.replaces, 10))
 			default:
 				conditional = false
@@ -107,9 +107,13 @@ func (st *stream) finish(ctx context.Context, m *nats.Msg, batch []*request) (ui
 	return acknowledged(st.store.conn.RequestMsgWithContext(ctx, m))
 }
 
-// describe sets the headers that follow from a record's stamp and origin.
+// describe sets the headers that follow from a record's stamp, origin and order.
 func describe(h nats.Header, r *record) {
 	h.Set(header, string(r.appendHeader(make([]byte, 0, 64))))
+	h.Del(orderHeader)
+	if order := r.order.appendHeader(make([]byte, 0, 64)); len(order) > 0 {
+		h.Set(orderHeader, string(order))
+	}
 	h.Del(jetstream.MsgTTLHeader)
 	h.Del(jetstream.MsgRollup)
 	switch o := r.origin; {

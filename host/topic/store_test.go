@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/cluster/clustertest"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -81,7 +82,7 @@ func TestBadUpdateStopsItsBatch(t *testing.T) {
 		batch := updates("a="+c.want[:5], "", "b=2")
 		batch[1] = update(c.path, c.t, []byte(c.value))
 		stored, err := w.Publish(t.Context(), batch)
-		if _, bad := errors.AsType[*BadUpdate](err); !bad || stored != 1 || !strings.Contains(err.Error(), c.want) {
+		if failure.KindOf(err) != failure.BadMessage || stored != 1 || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("stored %d with %v, want 1 with %q", stored, err, c.want)
 		}
 		h.same(h.list(), "a="+c.want[:5], "b=1", "memory=1")
@@ -120,7 +121,7 @@ func TestFullStoreIsAnOutage(t *testing.T) {
 		}
 		stored, err := w.Publish(clustertest.Context(t), batch)
 		if safe += stored; err != nil {
-			if _, bad := errors.AsType[*BadUpdate](err); bad {
+			if failure.KindOf(err) != failure.Outage {
 				t.Fatalf("a full store blames the message: %v", err)
 			}
 			// The server does not answer the batch that fills it, only those after.

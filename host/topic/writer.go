@@ -1,11 +1,13 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
 
 	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -19,19 +21,19 @@ type Update struct {
 	Value []byte
 	// JSONDepth, if not 0, says that Value is known to be JSON with at most that many levels.
 	JSONDepth int
+	Order     Order
+	// Outdated is set by Publish if the topic has a newer value, which it keeps.
+	Outdated bool
 }
-
-// BadUpdate is the fault of one update. Trying it again will not help.
-type BadUpdate struct{ Err error }
-
-func (b *BadUpdate) Error() string { return b.Err.Error() }
-func (b *BadUpdate) Unwrap() error { return b.Err }
 
 // Writer publishes for one run of a service.
 type Writer struct {
 	stream  *stream
 	origins [pb.Type_TYPE_BINARY + 1]*origin
 	fence   *fence // nil unless another host could take over
+	plain   bool   // its topics keep one value, so an older update must not replace it
+	// competes makes each write depend on the value that it replaces, where another host may be writing it too.
+	competes bool
 	// supersedes lets an update spare the writing of an earlier one. That takes topics which keep one value, no NATS
 	// client to be sent each update, and no other host to agree on the numbers with.
 	supersedes bool
@@ -41,7 +43,9 @@ type Writer struct {
 // once this returns.
 func (s *Store) Writer(ctx context.Context, service string, p Properties, lease *cluster.Lease) (*Writer, error) {
 	p = p.withDefaults()
-	w := &Writer{stream: s.stream(streamKind(p)), supersedes: !p.TimeSeries && s.node.OwnsStore() && !s.node.Republishes()}
+	w := &Writer{stream: s.stream(streamKind(p)), plain: !p.TimeSeries}
+	w.supersedes = s.feed == nil && !s.node.Republishes()
+	w.competes = s.feed != nil && lease == nil && p.OrderBy != "" && !p.DontRetain
 	for t := range w.origins {
 		w.origins[t] = newOrigin(service, pb.Type(t), p)
 	}
@@ -53,20 +57,23 @@ func (s *Store) Writer(ctx context.Context, service string, p Properties, lease 
 		if err := w.fence.raise(ctx); err != nil {
 			return nil, err
 		}
+		// The last holder may have written until now, and the order of its values counts.
+		if err := w.stream.open(ctx); err != nil {
+			return nil, err
+		}
 	}
 	s.StandBy(service)
 	s.SetLive(service, true)
 	return w, nil
 }
 
-// PaysPerCommit tells whether each Publish has so high a fixed cost that it is worth waiting for more updates. A nil
-// Writer has none.
-func (w *Writer) PaysPerCommit() bool { return w != nil && w.stream.staged() }
+// PaysPerCommit tells whether each Publish has so high a fixed cost that it is worth waiting for more updates.
+func (w *Writer) PaysPerCommit() bool { return w.stream.staged() }
 
 // recordPool spares the hot path a large allocation for each batch.
 var recordPool = sync.Pool{New: func() any { return new([cluster.LargestBatch]record) }}
 
-// Publish stores updates in order, and returns when the first stored of them are safe. A *BadUpdate blames
+// Publish stores updates in order, and returns when the first stored of them are safe. A failure.BadMessage blames
 // updates[stored], and nothing after that one is stored. Any other error is an outage: the rest may or may not be
 // stored, and should be tried again. It is safe for concurrent use.
 func (w *Writer) Publish(ctx context.Context, updates []Update) (stored int, err error) {
@@ -76,19 +83,19 @@ func (w *Writer) Publish(ctx context.Context, updates []Update) (stored int, err
 		records, bad := w.check(buffer[:0], updates[stored:])
 		admitted, refused := w.admit(records)
 		if admitted > 0 {
-			err = w.stream.submit(ctx, &request{records: records[:admitted], fence: w.fence})
+			err = w.stream.submit(ctx, &request{records: records[:admitted], admitted: records[:admitted], writer: w, fence: w.fence})
 			w.release(records[:admitted], err == nil)
+		}
+		for i := range records[:admitted] {
+			updates[stored+i].Outdated = records[i].outdated
 		}
 		clear(records)
 		if err != nil {
 			return stored, err
 		}
 		stored += admitted
-		if refused != nil {
-			return stored, &BadUpdate{refused}
-		}
-		if bad != nil {
-			return stored, &BadUpdate{bad}
+		if err := cmp.Or(refused, bad); err != nil {
+			return stored, failure.BadMessage.Mark(err)
 		}
 	}
 	return stored, nil
@@ -114,7 +121,7 @@ func (w *Writer) check(records []record, updates []Update) ([]record, error) {
 		if err := limits.checkValue(u); err != nil {
 			return records, fmt.Errorf("topic %.80q: %w", path, err)
 		}
-		records = append(records, record{stamp: stamp{size: len(u.Value)}, path: path, origin: w.origins[u.Type], value: u.Value})
+		records = append(records, record{stamp: stamp{size: len(u.Value)}, path: path, origin: w.origins[u.Type], value: u.Value, order: u.Order})
 	}
 	return records, nil
 }
@@ -135,7 +142,10 @@ func (w *Writer) admit(records []record) (int, error) {
 			if e == nil {
 				e = s.add(r.path)
 			}
-			e.stream, e.events, e.stored = w.stream, nil, false
+			if e.stream != w.stream {
+				e.sequence = 0
+			}
+			e.stream, e.events, e.stored, e.order = w.stream, nil, false, Order{}
 			s.setOrigin(e, r.origin)
 		case e.stream != w.stream:
 			return i, fmt.Errorf("topic %.80q was created by service %q with another persistence policy or retained range: use the same topicProperties or another path, or run `sluice topics PATH --remove`",
@@ -144,11 +154,8 @@ func (w *Writer) admit(records []record) (int, error) {
 			return i, fmt.Errorf("topic %.80q has the type %s and this value is %s: set topicType, use another path, or run `sluice topics PATH --remove`",
 				r.path, e.origin.valueType.Name(), r.origin.valueType.Name())
 		}
-		if w.supersedes && int(e.at) < i && records[e.at].claim == e {
-			records[e.at].superseded = true
-		}
 		e.pending++
-		r.claim, e.at = e, uint16(i)
+		r.claim = e
 	}
 	return len(records), nil
 }

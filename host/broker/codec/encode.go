@@ -19,6 +19,11 @@ const (
 	CopyToAnnotation = "x-cc"
 	// RoutingKeyAnnotation keeps a message's first routing key through a dead letter queue.
 	RoutingKeyAnnotation = "x-sluice-routing-key"
+	// These stay on a dead letter when it is resent: when it was set aside, when it first had its turn to be published,
+	// and which outputs have it.
+	SetAsideAnnotation = "x-sluice-time"
+	TurnAnnotation     = "x-sluice-turn"
+	ProgressAnnotation = "x-sluice-progress"
 )
 
 var defaultFields = map[string]*pb.Value{
@@ -59,7 +64,7 @@ func Encode(m *pb.Message) ([]byte, error) {
 // travels reports whether an annotation may go out with a body of that type.
 func travels(name string, v *pb.Value, t pb.Type) bool {
 	switch name {
-	case DeliveryCountAnnotation, CopyToAnnotation, RoutingKeyAnnotation:
+	case DeliveryCountAnnotation, CopyToAnnotation, RoutingKeyAnnotation, SetAsideAnnotation, TurnAnnotation, ProgressAnnotation:
 		return false
 	case jmsTypeAnnotation:
 		// A JMS client believes it over the body, which a converter may have changed.

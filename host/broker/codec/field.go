@@ -22,7 +22,8 @@ type field struct {
 
 const (
 	// contentTypeIndex is the one property that is not a field: it belongs to the body.
-	contentTypeIndex = 6
+	contentTypeIndex  = 6
+	creationTimeIndex = 9
 	// firstAcquirerIndex is the one part of the header that is not a field: only a broker sets it.
 	firstAcquirerIndex = 3
 	// mostFields is the length of the longer list.
@@ -42,7 +43,7 @@ var fields = [...]field{
 	{"correlationId", properties, 5, writeID},
 	{"contentEncoding", properties, 7, writeSymbol},
 	{"absoluteExpiryTime", properties, 8, writeTime},
-	{"creationTime", properties, 9, writeTime},
+	{"creationTime", properties, creationTimeIndex, writeTime},
 	{"groupId", properties, 10, writeString},
 	// JMS shows the upper half of this range as negative numbers.
 	{"groupSequence", properties, 11, writeInteger(codeUint, math.MinInt32, math.MaxUint32)},

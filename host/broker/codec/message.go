@@ -52,8 +52,9 @@ func (s section) isBody() bool { return s >= data && s <= value }
 // Message is a view of an encoded message, whose bytes must not change while it is in use.
 type Message struct {
 	// encoded holds each section as it was written. The body, of whatever form and however many sections, is at data.
-	encoded [footer + 1][]byte
-	form    section // of the body, if there is one
+	encoded  [footer + 1][]byte
+	form     section // of the body, if there is one
+	cutShort bool
 }
 
 // Parse finds the sections of a message and checks their structure, without allocating. Lists and maps may be nested
@@ -75,6 +76,7 @@ func Parse(raw []byte, maxDepth int) (Message, error) {
 			err = m.add(s, previous, raw, start, end)
 		}
 		if err != nil {
+			m.cutShort = s < data && previous < applicationProperties
 			return m, fmt.Errorf("the AMQP message cannot be read, in the section at byte %d: %w", start, err)
 		}
 		start, previous = end, s
@@ -191,6 +193,17 @@ func (m *Message) field(f *field) *pb.Value {
 
 // FirstAcquirer reports whether the header says that no consumer has had the message before.
 func (m *Message) FirstAcquirer() bool { return m.at(header, firstAcquirerIndex).boolean() }
+
+// Created gives the creation-time in milliseconds, or 0.
+func (m *Message) Created() int64 {
+	if it := m.at(properties, creationTimeIndex); it.code == codeTimestamp {
+		return it.signed()
+	}
+	return 0
+}
+
+// HasAllProperties is false if Parse has failed before the body, so that a property which seems missing may not be.
+func (m *Message) HasAllProperties() bool { return !m.cutShort }
 
 // at gives an element of a section that is a list.
 func (m *Message) at(s section, index int) item {

@@ -1,0 +1,132 @@
+package topic
+
+import (
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/cluster/clustertest"
+)
+
+func ordered(pair string, o Order) Update {
+	u := updates(pair)[0]
+	u.Order = o
+	return u
+}
+
+func (h host) put(w *Writer, all ...Update) {
+	h.t.Helper()
+	_, err := w.Publish(clustertest.Context(h.t), all)
+	h.check(err)
+}
+
+func TestWhatIsKnownToBeOlder(t *testing.T) {
+	first, again := Order{Link: 1, Deliveries: 1, Created: 5, Turn: 50}, Order{Link: 1, Deliveries: 2}
+	for name, c := range map[string]struct {
+		update, value Order
+		older         bool
+	}{
+		"a first delivery, whenever it was made": {Order{Link: 1, Deliveries: 1, Created: 4}, first, false},
+		"a redelivery that was made earlier":     {Order{Link: 2, Deliveries: 2, Created: 4}, first, true},
+		"a redelivery that was made later":       {Order{Link: 1, Deliveries: 2, Created: 6}, first, false},
+		"a redelivery behind a first delivery":   {again, first, true},
+		"a redelivery behind another":            {again, again, false},
+		"a redelivery on another link":           {Order{Link: 2, Deliveries: 2}, first, false},
+		"a redelivery on no known link":          {Order{Deliveries: 2}, Order{Deliveries: 1}, false},
+		"a letter from before the value":         {Order{Resent: true, Turn: 49}, first, true},
+		"a letter from after the value":          {Order{Resent: true, Turn: 51}, first, false},
+		"a lower key":                            {Order{Key: "n=9"}, Order{Key: "n=10"}, true},
+		"a higher key on a redelivery":           {Order{Key: "n=11", Deliveries: 2, Created: 1}, Order{Key: "n=10", Created: 2}, false},
+		"an equal key":                           {Order{Key: "n=1.0"}, Order{Key: "n=1"}, false},
+		"a key of another name":                  {Order{Key: "m=1"}, Order{Key: "n=2"}, false},
+		"a lower number past 64 bits":            {Order{Key: "n=18446744073709551614"}, Order{Key: "n=18446744073709551615"}, true},
+		"a lower decimal":                        {Order{Key: "n=9.5"}, Order{Key: "n=1e1"}, true},
+		"an earlier time in another zone":        {Order{Key: "t=2027-01-02T12:00:00+02:00"}, Order{Key: "t=2027-01-02T10:00:00.5Z"}, true},
+		"earlier text":                           {Order{Key: "k=a=b"}, Order{Key: "k=a=c"}, true},
+	} {
+		if got := c.update.olderThan(&c.value); got != c.older {
+			t.Errorf("%s: older is %v", name, got)
+		}
+	}
+}
+
+func TestAnOrderIsReadAsItWasWritten(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		o := rapid.Make[Order]().Draw(t, "order")
+		if got := parseOrder(string(o.appendHeader(nil))); got != o.lasting() {
+			t.Fatalf("got %+v", got)
+		}
+	})
+}
+
+func FuzzOrder(f *testing.F) {
+	f.Add("k=n%3D1e999&c=5", "k=n%3D-2.5&t=7")
+	f.Fuzz(func(t *testing.T, a, b string) {
+		if x, y := parseOrder(a), parseOrder(b); compareKeys(x.Key, y.Key) != -compareKeys(y.Key, x.Key) {
+			t.Errorf("%q and %q do not compare both ways", x.Key, y.Key)
+		}
+	})
+}
+
+func TestAnOlderUpdateReplacesNoValueAfterARestart(t *testing.T) {
+	onBoth(t, func(t *testing.T, c cluster.Config) {
+		h, setAside := start(t, c, Limits{}), time.Now().Add(-time.Second).UnixNano()
+		h.put(h.writer("s", Properties{}), ordered("key=new", Order{Key: "n=2"}), ordered("made=new", Order{Created: 2}),
+			ordered("letter=new", Order{}), ordered("letters=first", Order{Resent: true, Turn: setAside}))
+		h.shutDown()
+		h = start(t, c, Limits{})
+		late := []Update{
+			ordered("key=old", Order{Key: "n=1"}), ordered("made=old", Order{Created: 1, Deliveries: 2}),
+			ordered("letters=second", Order{Resent: true, Turn: setAside + 1}), ordered("letter=old", Order{Resent: true, Turn: setAside}),
+		}
+		h.put(h.writer("s", Properties{}), late...)
+		h.same(h.list(), "key=new", "letter=new", "letters=second", "made=new")
+		h.same([]string{fmt.Sprint(late[0].Outdated, late[1].Outdated, late[2].Outdated, late[3].Outdated)}, "true true false true")
+	})
+}
+
+func TestSubscribersMissOnlyOlderUpdatesAndASeriesNone(t *testing.T) {
+	onBoth(t, func(t *testing.T, c cluster.Config) {
+		h := start(t, c, Limits{})
+		sub := h.subscribe("plain", "")
+		for path, p := range map[string]Properties{"plain": {}, "series": {TimeSeries: true}} {
+			var all []Update
+			for _, n := range []string{"1", "3", "2", "4", "0"} {
+				all = append(all, ordered(path+"="+n, Order{Key: OrderKey("n", n)}))
+			}
+			h.put(h.writer(path, p), all...)
+		}
+		h.expect(sub, "plain=1", "plain=3", "plain=4")
+		h.same(h.list(), "plain=4", "series=0")
+		h.same(h.history("series"), "series=1", "series=3", "series=2", "series=4", "series=0")
+	})
+}
+
+func TestTwoHostsEndOnTheHighestKey(t *testing.T) {
+	t.Parallel()
+	ctx, c := clustertest.Context(t), cluster.Config{URL: clustertest.Server(t, nil).ClientURL()}
+	hosts := []host{start(t, c, Limits{}), start(t, c, Limits{})}
+	hosts[0].publish(hosts[0].writer("s", Properties{}), "000=to be removed")
+	hosts[0].check(hosts[0].Remove(ctx, Scope{must(ParseSelector("000"))}))
+	var want []string
+	writers := []*Writer{hosts[0].writer("s", Properties{OrderBy: "n"}), hosts[1].writer("s", Properties{OrderBy: "n"})}
+	for round := range 100 {
+		var writing sync.WaitGroup
+		for i, w := range writers {
+			n := strconv.Itoa((round + i) % 2)
+			writing.Go(func() {
+				if _, err := w.Publish(ctx, []Update{ordered(fmt.Sprintf("%03d=%s", round, n), Order{Key: OrderKey("n", n)})}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		writing.Wait()
+		want = append(want, fmt.Sprintf("%03d=1", round))
+	}
+	hosts[1].same(hosts[1].list(), want...)
+}
