@@ -43,9 +43,9 @@ func (c *Consumer) open(ctx context.Context, main *socket, budget int64) (err er
 		return err
 	}
 	address, undeclared := p.source(source), false
+	c.deliveryLimit.Store(int64(p.deliveryLimit))
 	if p.managed {
 		c.queue = client.queueFor(source)
-		c.deliveryLimit.Store(rabbitDeliveryLimit)
 		// Consuming is what ends an alarm, so it must not wait for management, which is blocked like any publisher.
 		err := c.declare(ctx)
 		if undeclared = errors.Is(err, ErrBlocked) && (!source.Topic || source.Durable); err != nil && !undeclared {

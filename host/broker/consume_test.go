@@ -164,6 +164,7 @@ func TestTheDeliveryLimitIsTheQueuesOwn(t *testing.T) {
 		{map[string]any{"x-queue-type": "classic"}, 0},
 		{map[string]any{"x-queue-type": "quorum"}, 20},
 		{map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 5}, 5},
+		{map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 0}, 1},
 		{map[string]any{"x-queue-type": "quorum", "x-delivery-limit": -1}, 0},
 	} {
 		queue := rabbit.Name()

@@ -10,9 +10,6 @@ import (
 	"strings"
 )
 
-// rabbitDeliveryLimit is what a quorum queue has unless it says otherwise.
-const rabbitDeliveryLimit = 20
-
 // table is an AMQP map with string keys, as go-amqp reads and writes it.
 type table = map[string]any
 
@@ -37,12 +34,7 @@ func (m *manager) queue(ctx context.Context, name string) (rabbitQueue, error) {
 	q.durable, _ = fields["durable"].(bool)
 	q.autoDelete, _ = fields["auto_delete"].(bool)
 	q.Messages = integer(fields["message_count"], -1)
-	if q.Type == "quorum" {
-		limit := integer(arguments["x-delivery-limit"], rabbitDeliveryLimit)
-		if limit >= 0 {
-			q.DeliveryLimit = int(max(limit, 1)) // a limit of 0 is the harshest, not none
-		}
-	}
+	q.DeliveryLimit = rabbitDeliveryLimit(q.Type, arguments)
 	return q, nil
 }
 

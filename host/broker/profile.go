@@ -30,6 +30,9 @@ type profile struct {
 	// against that message.
 	meanings      []meaning
 	messageFaults []symptom
+	// deliveryLimit is how often a message may return to a queue before the broker drops it, for as long as the queue's
+	// own limit is not known. 0 is no limit.
+	deliveryLimit int
 
 	// jms: links carry capabilities and filters, and a durable subscription is a named link.
 	jms bool
@@ -82,6 +85,7 @@ var (
 			{amqp.ErrCondInternalError, "{amqp10_framing,"},
 			{amqp.ErrCondInternalError, "{amqp10_binary_parser,"},
 		},
+		deliveryLimit: quorumDeliveryLimit,
 	}
 	// rabbit3 decodes no escape but that of a slash, and its other address forms declare the queue anew.
 	rabbit3 = &profile{

@@ -17,7 +17,18 @@ const (
 	rabbitSessions = 60
 	rabbitTopics   = "amq.topic"
 	rabbitQueues   = "/queues/"
+	// quorumDeliveryLimit is what a quorum queue has unless it says otherwise.
+	quorumDeliveryLimit = 20
 )
+
+// rabbitDeliveryLimit gives how often a message may return to a queue before it is dropped, or 0 for no limit.
+func rabbitDeliveryLimit(queueType string, arguments table) int {
+	limit := integer(arguments["x-delivery-limit"], quorumDeliveryLimit)
+	if queueType != "quorum" || limit < 0 {
+		return 0
+	}
+	return int(max(limit, 1)) // a limit of 0 is the harshest, not none
+}
 
 func rabbitQueueAddress(name string) string { return rabbitQueues + url.PathEscape(name) }
 
