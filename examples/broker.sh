@@ -14,8 +14,8 @@
 #   SLUICE_AMQP_PID     the broker's process (not under Docker)
 #
 # SLUICE_AMQP_FAILOVER is a failover URL of every node. SLUICE_AMQP_NODES is a directory with one for each node, named
-# 1, 2 and 3, which holds its url, log and rabbitmqctl. Unless under Docker it also holds its pid, and the script server,
-# which runs the node again after it has ended.
+# 1, 2 and 3, which holds its url, log and rabbitmqctl, and the script eval, which is a quicker `rabbitmqctl eval`. Unless
+# under Docker it also holds its pid, and the script server, which runs the node again after it has ended.
 #
 # This runs on the bash 3.2 of macOS too.
 set -euo pipefail
@@ -139,6 +139,10 @@ start_native() {
 		configure "$dir" 127.0.0.1
 		[ "$size" = 1 ] || configure_cluster
 		write_script rabbitmqctl "${environment[@]}" "$1/rabbitmqctl"
+		# erl_call starts no Erlang VM, which takes seconds on a busy machine. It succeeds even if the expression fails.
+		# shellcheck disable=SC2016
+		write_script eval "${erlang[@]}" "PATH=$2:$(dirname "$1")/../erlang/bin" bash -c \
+			'answer=$(erl_call -sname "$0" -R -e <<<"$1") && echo "$answer" && [[ $answer == "{ok,"* ]]' "sluice$number@localhost"
 		# With RABBITMQ_ALLOW_INPUT the script becomes the Erlang VM instead of forking it. +Bi leaves Ctrl-C to us.
 		# shellcheck disable=SC2016
 		write_script server bash -c 'echo $$ >"$0/pid" && exec "$@" >>"$0/log" 2>&1' "$node" \
@@ -160,6 +164,7 @@ start_docker() {
 		-v "$node/enabled_plugins:/etc/rabbitmq/enabled_plugins:ro" \
 		-e "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=$no_spin" "rabbitmq:$series")
 	write_script rabbitmqctl docker exec "$container" rabbitmqctl
+	write_script eval "$node/rabbitmqctl" eval
 	docker start --attach "$container" >>"$node/log" 2>&1 &
 	brokers[1]=$!
 }

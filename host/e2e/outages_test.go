@@ -154,8 +154,9 @@ func TestANodeThatIsDownIsAnOutageThatEndsByItself(t *testing.T) {
 			g.awaitPublished(service, i+1)
 		}
 		rabbit.AwaitCount("to-dlq.dlq", i+1)
-		equal(t, "what reached the named queue", bodiesOf(rabbit.Take("named", 1)), n)
 	}
+	// These are taken only now, since a node that is killed forgets the latest acknowledgements.
+	equal(t, "what reached the named queue", bodiesOf(rabbit.Take("named", 2)), "1", "2")
 	equal(t, "what reached the fixed queue", bodiesOf(rabbit.Take("fixed", 3)), "0", "1", "2")
 
 	nodes[0].Stop()

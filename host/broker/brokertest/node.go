@@ -89,7 +89,7 @@ func (n *Node) Rabbit() *Rabbit {
 
 func (n *Node) eval(format string, args ...any) {
 	n.t.Helper()
-	ctl(n.t, filepath.Join(n.dir, "rabbitmqctl"), "eval", fmt.Sprintf(format, args...))
+	ctl(n.t, filepath.Join(n.dir, "eval"), fmt.Sprintf(format, args...))
 }
 
 // Stop shuts RabbitMQ down in good order, and leaves its Erlang VM running for a quick Start.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func Ctl(t testing.TB, args ...string) {
 func ctl(t testing.TB, script string, args ...string) {
 	t.Helper()
 	if out, err := exec.CommandContext(context.Background(), script, args...).CombinedOutput(); err != nil {
-		t.Fatalf("rabbitmqctl %v: %v\n%s", args, err, out)
+		t.Fatalf("%s %v: %v\n%s", filepath.Base(script), args, err, out)
 	}
 }
 
