@@ -79,8 +79,8 @@ func (r *avroReader) open(bracket byte, level int) {
 	}
 }
 
-// goesOn is the condition of every loop.
-func (r *avroReader) goesOn() bool {
+// canContinue is the condition of every loop.
+func (r *avroReader) canContinue() bool {
 	if len(r.out) > r.limit.bytes {
 		r.fail(r.limit.exceeded())
 	}
@@ -89,12 +89,12 @@ func (r *avroReader) goesOn() bool {
 
 // members calls member for each one of an array or map.
 func (r *avroReader) members(member func()) {
-	for count := r.long(); count != 0 && r.goesOn(); count = r.long() {
+	for count := r.long(); count != 0 && r.canContinue(); count = r.long() {
 		if count < 0 { // the block's size in bytes follows
 			count = -count
 			r.long()
 		}
-		for ; count != 0 && r.goesOn(); count-- {
+		for ; count != 0 && r.canContinue(); count-- {
 			r.out = appendComma(r.out)
 			member()
 		}

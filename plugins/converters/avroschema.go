@@ -82,7 +82,7 @@ func (named avroTypes) record(node *avro.SchemaNode, namespace string) avroType 
 	}
 	return func(r *avroReader, level int) {
 		r.open('{', level)
-		for i := 0; i < len(types) && r.goesOn(); i++ {
+		for i := 0; i < len(types) && r.canContinue(); i++ {
 			r.out = appendKey(r.out, keys[i])
 			types[i](r, level+1)
 		}

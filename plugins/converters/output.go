@@ -13,14 +13,14 @@ import (
 
 // This file writes JSON.
 
-// scratches are buffers that have already grown, so that a result costs one allocation of its exact size.
-var scratches = sync.Pool{New: func() any { return new([]byte) }}
+// scratchBuffers are buffers that have already grown, so that a result costs one allocation of its exact size.
+var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // setWritten makes m the JSON that write appends to an empty buffer, if that is within the limit on size. A write
 // that can make much of little has to stop at the limit by itself. Depth is its business too.
 func (l limits) setWritten(m *sdk.Message, write func(out []byte, limit size) ([]byte, error)) error {
-	scratch, limit := scratches.Get().(*[]byte), l.output(m.Body)
-	defer scratches.Put(scratch)
+	scratch, limit := scratchBuffers.Get().(*[]byte), l.output(m.Body)
+	defer scratchBuffers.Put(scratch)
 	out, err := write((*scratch)[:0], limit)
 	switch {
 	case err != nil:

@@ -115,7 +115,7 @@ func (p *protobufToJSON) Convert(_ context.Context, m *sdk.Message) error {
 
 // throughLibrary writes any message, by building it first.
 func (w *protoWriter) throughLibrary(descriptor protoreflect.MessageDescriptor, data []byte, level int) error {
-	if least, err := w.weigh(data, descriptor, 1); err != nil {
+	if least, err := w.leastSize(data, descriptor, 1); err != nil {
 		return err
 	} else if least > w.limit.bytes {
 		return w.limit.exceeded()
@@ -150,9 +150,9 @@ func (p *protobufToJSON) unmarshal(data []byte, message proto.Message) (err erro
 	return p.read.Unmarshal(data, message)
 }
 
-// weigh estimates the least JSON that the nested messages in data make, before any is built: two bytes on the wire
-// stand for a message with all its defaults. Malformed data is left for the decoder to explain.
-func (p *protobufToJSON) weigh(data []byte, message protoreflect.MessageDescriptor, level int) (int, error) {
+// leastSize estimates the least JSON that the nested messages in data make, before any is built: two bytes on the
+// wire stand for a message with all its defaults. Malformed data is left for the decoder to explain.
+func (p *protobufToJSON) leastSize(data []byte, message protoreflect.MessageDescriptor, level int) (int, error) {
 	if level > p.depth {
 		return 0, p.tooDeep()
 	}
@@ -171,7 +171,7 @@ func (p *protobufToJSON) weigh(data []byte, message protoreflect.MessageDescript
 		if field := fields.ByNumber(number); field != nil && field.Message() != nil && kind == protowire.BytesType {
 			_, _, tag := protowire.ConsumeTag(data)
 			content, _ := protowire.ConsumeBytes(data[tag:])
-			nested, err := p.weigh(content, field.Message(), level+1)
+			nested, err := p.leastSize(content, field.Message(), level+1)
 			if err != nil {
 				return 0, err
 			}

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-gateway/sluice/sdk"
 )
 
-// breather keeps a failing document from spinning where the configuration has no delays.
-const breather = time.Second
+// fallbackDelay keeps a failing document from spinning where the configuration has no delays.
+const fallbackDelay = time.Second
 
 type listenParameters struct {
 	origin
@@ -41,7 +41,7 @@ func newListener(_ context.Context, p listenParameters) (*listener, error) {
 		process.RetryDelays = append(process.RetryDelays, sdk.Milliseconds(ms))
 	}
 	if process.RetryForever && len(p.DelaysMs) == 0 {
-		process.RetryDelays = []time.Duration{breather}
+		process.RetryDelays = []time.Duration{fallbackDelay}
 	}
 	return &listener{
 		plan:    &sdk.Plan{Source: source, OnError: sdk.DeadLetter, TopicTemplate: p.TopicTemplate, Exclusive: p.Exclusive || source.Topic},
@@ -63,7 +63,7 @@ func (l *listener) Run(ctx context.Context, host *sdk.Host) error {
 			return err
 		}
 		if l.plan.Source.DeadLetters && slices.ContainsFunc(parts, func(part *sdk.Delivery) bool { return part.Err != nil }) {
-			sleep(ctx, breather) // it goes to the end of the queue that it came from
+			sleep(ctx, fallbackDelay) // it goes to the end of the queue that it came from
 		}
 		return host.Settle(parts...)
 	})

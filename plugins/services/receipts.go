@@ -15,16 +15,16 @@ import (
 
 // receipt is what one get has taken from the broker. It is finished by one call of settle or release.
 type receipt struct {
-	shift  *shift
-	parts  []*sdk.Delivery    // all of it, also what the chain skipped or failed
-	owners []*sdk.Delivery    // for each document handed out, the part that it came from
-	void   context.CancelFunc // frees the timer of its expiry
+	run        *getterRun
+	parts      []*sdk.Delivery    // all of it, also what the chain skipped or failed
+	owners     []*sdk.Delivery    // for each document handed out, the part that it came from
+	stopExpiry context.CancelFunc // frees the timer of its expiry
 }
 
 // take runs parts through the chain, and appends the documents that come out.
 func (r *receipt) take(parts []*sdk.Delivery, found []document) ([]document, error) {
 	r.parts = append(r.parts, parts...)
-	if err := r.shift.host.Process(sdk.ProcessOptions{Results: true, Brief: true}, parts...); err != nil {
+	if err := r.run.host.Process(sdk.ProcessOptions{Results: true, Brief: true}, parts...); err != nil {
 		return nil, err
 	}
 	for _, part := range parts {
@@ -41,13 +41,13 @@ func (r *receipt) take(parts []*sdk.Delivery, found []document) ([]document, err
 }
 
 func (r *receipt) settle() error {
-	defer r.shift.receipts.Done()
-	return r.shift.host.Settle(r.parts...)
+	defer r.run.receipts.Done()
+	return r.run.host.Settle(r.parts...)
 }
 
 func (r *receipt) release() error {
-	defer r.shift.receipts.Done()
-	return r.shift.host.Release(r.parts...)
+	defer r.run.receipts.Done()
+	return r.run.host.Release(r.parts...)
 }
 
 // receipts are those that wait for an acknowledgement.
@@ -56,23 +56,23 @@ type receipts struct {
 	open map[string]*receipt
 }
 
-// issue gives the id of a receipt, whose documents return to the queue after timeout or at the end of its shift.
+// issue gives the id of a receipt, whose documents return to the queue after timeout or at the end of its run.
 func (rs *receipts) issue(r *receipt, timeout time.Duration) string {
 	id := uuid.NewString()
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	valid, cancel := context.WithTimeout(r.shift.lasting, timeout)
-	rs.open[id], r.void = r, cancel
+	valid, cancel := context.WithTimeout(r.run.receiptsValid, timeout)
+	rs.open[id], r.stopExpiry = r, cancel
 	context.AfterFunc(valid, func() {
-		if r, _ := rs.redeem(id, nil); r != nil {
+		if r, _ := rs.remove(id, nil); r != nil {
 			_ = r.release() // if this fails the run is over, and the documents have returned that way
 		}
 	})
 	return id
 }
 
-// redeem hands out an open receipt once, if the indexes are in it. It gives nil for the empty receipt of an empty get.
-func (rs *receipts) redeem(id string, indexes []int) (*receipt, error) {
+// remove gives an open receipt and closes it, if the indexes are in it. It gives nil for the empty receipt of an empty get.
+func (rs *receipts) remove(id string, indexes []int) (*receipt, error) {
 	if id == "" && len(indexes) == 0 {
 		return nil, nil
 	}
@@ -88,7 +88,7 @@ func (rs *receipts) redeem(id string, indexes []int) (*receipt, error) {
 		}
 	}
 	delete(rs.open, id)
-	r.void()
+	r.stopExpiry()
 	return r, nil
 }
 
@@ -101,7 +101,7 @@ func (rs *receipts) ack(input json.RawMessage) (json.RawMessage, error) {
 	if err := request(input, &call); err != nil {
 		return nil, err
 	}
-	r, err := rs.redeem(call.Receipt, call.Failed)
+	r, err := rs.remove(call.Receipt, call.Failed)
 	if r != nil {
 		for _, i := range call.Failed {
 			r.owners[i].Err = errors.New(cmp.Or(call.Reason, "the client that got the document reported it as failed"))
@@ -118,7 +118,7 @@ func (rs *receipts) release(input json.RawMessage) (json.RawMessage, error) {
 	if err := request(input, &call); err != nil {
 		return nil, err
 	}
-	r, err := rs.redeem(call.Receipt, nil)
+	r, err := rs.remove(call.Receipt, nil)
 	if r != nil {
 		err = r.release()
 	}

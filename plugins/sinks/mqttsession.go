@@ -70,7 +70,7 @@ func openMQTTSession(conn net.Conn, writeFollows *atomic.Bool, timeout time.Dura
 	context.AfterFunc(s.alive, func() { _ = conn.Close() })
 	in := bufio.NewReader(conn)
 	connect.KeepAlive = uint16(min(max(timeout/time.Second, 10), math.MaxUint16))
-	if err := s.greet(in, connect); err != nil {
+	if err := s.handshake(in, connect); err != nil {
 		s.end(err)
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func openMQTTSession(conn net.Conn, writeFollows *atomic.Bool, timeout time.Dura
 	return s, nil
 }
 
-func (s *mqttSession) greet(in *bufio.Reader, connect *packets.Connect) error {
+func (s *mqttSession) handshake(in *bufio.Reader, connect *packets.Connect) error {
 	s.send(connect)
 	answer, err := s.receive(in, s.timeout)
 	if err != nil {
@@ -143,8 +143,8 @@ func (s *mqttSession) publish(ctx context.Context, p *packets.Publish) (ack chan
 }
 
 func (s *mqttSession) await(ctx context.Context, ack chan error) error {
-	verdict, err := wait(ctx, s, ack)
-	return errors.Join(verdict, err)
+	outcome, err := wait(ctx, s, ack)
+	return errors.Join(outcome, err)
 }
 
 // wait receives what only the server's answers can bring, so it flushes the buffer first unless that is already there.
@@ -200,14 +200,14 @@ func (s *mqttSession) read(in *bufio.Reader, patience time.Duration) error {
 		}
 		switch p := packet.Content.(type) {
 		case *packets.Puback:
-			s.settle(p.PacketID, verdict(p))
+			s.settle(p.PacketID, pubackError(p))
 		case *packets.Disconnect:
-			return s.hungUp(p)
+			return s.disconnectError(p)
 		}
 	}
 }
 
-func verdict(p *packets.Puback) error {
+func pubackError(p *packets.Puback) error {
 	if p.ReasonCode < packets.PubackUnspecifiedError {
 		return nil
 	}
@@ -215,18 +215,18 @@ func verdict(p *packets.Puback) error {
 	return cmp.Or(refusal(p.ReasonCode, err), err)
 }
 
-func (s *mqttSession) settle(id uint16, verdict error) {
+func (s *mqttSession) settle(id uint16, outcome error) {
 	if int(id) >= len(s.acks) {
 		return
 	}
 	if ack := s.acks[id].Swap(nil); ack != nil {
-		*ack <- verdict
+		*ack <- outcome
 		s.free <- id
 	}
 }
 
-// hungUp blames a message if the reason points to one, and only one was under way.
-func (s *mqttSession) hungUp(p *packets.Disconnect) error {
+// disconnectError blames a message if the reason points to one, and only one was under way.
+func (s *mqttSession) disconnectError(p *packets.Disconnect) error {
 	err := fmt.Errorf("the MQTT server closed the connection: %s", reason(p.ReasonCode, p.Reason(), p.Properties))
 	refused := refusal(p.ReasonCode, err)
 	if refused == nil {

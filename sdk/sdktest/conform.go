@@ -48,7 +48,7 @@ func Conform(t *testing.T, component *sdk.Component, parameters string, samples 
 		return
 	}
 	check("succeeds with the samples", succeeds)
-	check("survives odd bodies", survives)
+	check("survives odd bodies", handlesOddBodies)
 	check("bears concurrent calls", func(in *Instance, samples []Message) error {
 		errs := make([]error, 4)
 		var calls sync.WaitGroup
@@ -80,8 +80,8 @@ func succeeds(in *Instance, samples []Message) error {
 	return err
 }
 
-// survives lets an odd body fail, as long as that is not by a panic.
-func survives(in *Instance, samples []Message) error {
+// handlesOddBodies lets an odd body fail, as long as that is not by a panic.
+func handlesOddBodies(in *Instance, samples []Message) error {
 	odd := []Message{
 		Text(""), Text(" \n"), Text("ż\x00\"\\😀"), Text(strings.Repeat("x", 100_000)),
 		JSON("null"), JSON("{}"), JSON("[[]]"), JSON(`""`), JSON("-1e300"),

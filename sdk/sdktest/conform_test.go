@@ -37,7 +37,7 @@ func TestConformanceFindsFaults(t *testing.T) {
 	}
 	samples := []Message{Text("a")}
 	for want, err := range map[string]error{
-		"index out of range":      survives(New(t, converter(func(m *sdk.Message) { m.Body[0]++ }), ""), samples),
+		"index out of range":      handlesOddBodies(New(t, converter(func(m *sdk.Message) { m.Body[0]++ }), ""), samples),
 		"which is not JSON":       succeeds(New(t, converter(func(m *sdk.Message) { m.Type = sdk.JSON }), ""), samples),
 		"that it produces INT64":  succeeds(New(t, converter(func(*sdk.Message) {}).Produces(sdk.Int64), ""), samples),
 		"would pause the service": runsTwice(New(t, pumpService, `{"fail": true}`), samples),

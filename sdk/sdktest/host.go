@@ -229,28 +229,28 @@ func (h *host) pipeline(m Message, retries int) ([]Message, error) {
 
 func (h *host) Settle(_ context.Context, request *pb.SettleRequest) (*pb.Empty, error) {
 	// The parts of one delivery name it several times, and a failure among them counts.
-	verdicts := map[uint64]func(*Fate){}
+	fates := map[uint64]func(*Fate){}
 	for _, id := range request.Accept {
-		verdicts[id] = func(*Fate) {}
+		fates[id] = func(*Fate) {}
 	}
 	for _, id := range request.Release {
-		verdicts[id] = func(f *Fate) { f.Released = true }
+		fates[id] = func(f *Fate) { f.Released = true }
 	}
 	for _, d := range request.Answered {
-		verdicts[d.Id] = func(f *Fate) { f.Answered, f.Err = true, fromFailure(d.Failure) }
+		fates[d.Id] = func(f *Fate) { f.Answered, f.Err = true, fromFailure(d.Failure) }
 	}
 	for _, d := range request.Failed {
-		verdicts[d.Id] = func(f *Fate) { f.Err = fromFailure(d.Failure) }
+		fates[d.Id] = func(f *Fate) { f.Err = fromFailure(d.Failure) }
 	}
-	for id, verdict := range verdicts {
-		if err := h.settle(id, verdict); err != nil {
+	for id, setFate := range fates {
+		if err := h.settle(id, setFate); err != nil {
 			return nil, err
 		}
 	}
 	return &pb.Empty{}, nil
 }
 
-func (h *host) settle(id uint64, verdict func(*Fate)) (err error) {
+func (h *host) settle(id uint64, setFate func(*Fate)) (err error) {
 	h.change(func() {
 		d := h.held[id]
 		if d == nil {
@@ -258,7 +258,7 @@ func (h *host) settle(id uint64, verdict func(*Fate)) (err error) {
 			return
 		}
 		delete(h.held, id)
-		verdict(&d.fate)
+		setFate(&d.fate)
 		close(d.settled)
 	})
 	return err
