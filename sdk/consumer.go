@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -40,41 +38,6 @@ func (c *Consumer) Pump(options PumpOptions) error {
 		Run: c.host.run, Consumer: c.id, Settling: options.Settling, Limit: options.Limit, TimeoutMs: options.Timeout.Milliseconds(),
 	})
 	return fromStatus(err)
-}
-
-// ExecuteOptions steer Execute.
-type ExecuteOptions struct {
-	// Executions is the most messages that are unsettled at a time. The host takes 4,096 for more, and for 0 or less.
-	Executions int
-	// Process says how the host processes each message. One that succeeds under Settle never enters this process.
-	Process ProcessOptions
-	// OwnMediaType names messages that the host leaves unprocessed. They come with their Delivery.Message.
-	OwnMediaType string
-}
-
-// Execute has the host process each message on its own, several at a time, until the run stops. Every delivery that
-// this leaves unsettled goes to handle, which has to settle or release it, on a goroutine of its own. The first
-// error ends Execute, and Run should then return it.
-func (c *Consumer) Execute(options ExecuteOptions, handle func(*Delivery) error) error {
-	request := &pb.ExecuteRequest{
-		Run: c.host.run, Consumer: c.id, Executions: int64(options.Executions), Process: options.Process.wire(), OwnMediaType: options.OwnMediaType,
-	}
-	handlers, ctx := errgroup.WithContext(context.Background())
-	handlers.Go(func() error {
-		for {
-			response, err := c.host.client.Execute(ctx, request)
-			if len(response.GetDeliveries()) == 0 {
-				return fromStatus(err)
-			}
-			for _, d := range response.Deliveries {
-				handlers.Go(func() (err error) {
-					defer recovered(&err)
-					return handle(fetched(d))
-				})
-			}
-		}
-	})
-	return handlers.Wait()
 }
 
 // Forever as FetchOptions.Wait waits until a message comes or the run stops.

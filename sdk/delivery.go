@@ -11,11 +11,11 @@ import (
 type Delivery struct {
 	// Message is set if its body was asked for and can be read.
 	Message *Message
-	// Err is why the message is bad: from Fetch, Execute or Process, or set by the service.
+	// Err is why the message is bad: from Fetch, Execute, Answer or Process, or set by the service.
 	Err error
-	// Results are set by Execute and Process, if asked for.
+	// Results are set by Execute, Answer and Process, if asked for.
 	Results []*Message
-	// Fields are the message's [Message.Fields], if Execute has processed it.
+	// Fields are the message's [Message.Fields], if it has come processed from Execute or Answer.
 	Fields map[string]*Value
 
 	id            uint64

@@ -82,7 +82,7 @@ type Host struct {
 	run uint64
 }
 
-// Open starts to consume from a source. Nothing is delivered before Pump, Execute or Fetch.
+// Open starts to consume from a source. Nothing is delivered before Pump, Execute, Answer or Fetch.
 func (h *Host) Open(source *Source) (*Consumer, error) {
 	response, err := h.client.Open(context.Background(), &pb.OpenRequest{Run: h.run, Source: source})
 	if err != nil {

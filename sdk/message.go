@@ -96,7 +96,8 @@ func (m *Message) With(body []byte) *Message {
 	return part
 }
 
-// Split makes a converter pass on parts in place of m. Make them with With.
+// Split makes a converter pass on parts in place of m. Make them with With. The same message has to give the same parts
+// in the same order each time, since the host remembers by their index which parts an output has.
 func (m *Message) Split(parts ...*Message) { m.replaced, m.parts = true, parts }
 
 // Skip makes a converter drop m on purpose: it is settled, and goes no further.

@@ -29,7 +29,7 @@ type sender struct {
 
 func newSender(_ context.Context, p sendParameters) (*sender, error) {
 	return &sender{
-		target:    &sdk.Target{Name: p.TargetName, Topic: p.topic(), Exchange: p.Exchange, Create: true},
+		target:    &sdk.Target{Name: p.TargetName, Topic: p.topic(), Exchange: p.Exchange, Create: true, Fixed: true},
 		batchSize: p.BatchSize, room: sdk.HostLimits().MessageBytes - headroom,
 	}, nil
 }

@@ -94,7 +94,7 @@ func TestRepliesFollowTheResult(t *testing.T) {
 		if len(sent) != 1 {
 			t.Fatalf("%s: %d replies", c.result.Body, len(sent))
 		}
-		if m := sent[0].Message; m.Body != c.body || m.Type != c.kind || m.Fields["correlationId"] != uint64(7) || sent[0].Target.Name != "back" || sent[0].Target.Create {
+		if m := sent[0].Message; m.Body != c.body || m.Type != c.kind || m.Fields["correlationId"] != uint64(7) || sent[0].Target.Name != "back" || sent[0].Target.Create || sent[0].Target.Fixed {
 			t.Errorf("%s: got %v to %v", c.result.Body, m, sent[0].Target)
 		}
 	}
@@ -107,12 +107,25 @@ func TestATriggerSettlesOnlyAfterItsLastReply(t *testing.T) {
 	}
 	in.Broker = func(s sdktest.Sent) error {
 		if s.Message.Body == "refused" {
-			return errors.New("the queue is full")
+			return errors.New("the message is too large")
 		}
 		return nil
 	}
 	fates := in.Start().Deliver(sdktest.Text("taken"), sdktest.Text("refused"))
-	if fates[0].Err != nil || fates[0].Released || fates[1].Err == nil || fates[1].Answered || len(in.Sent()) != 3 {
+	if fates[0].Err != nil || fates[0].Released || fates[1].Err == nil || fates[1].Answered || len(in.Sent()) != 3 || !in.Sent()[0].Target.Fixed {
 		t.Errorf("got %+v after %d replies", fates, len(in.Sent()))
+	}
+}
+
+func TestARequestWithNowhereToReplyFails(t *testing.T) {
+	in := sdktest.New(t, queueTrigger, `{"sourceName":"q","reply":true,"replyErrors":true}`)
+	in.Pipeline = func(m sdktest.Message) ([]sdktest.Message, error) {
+		return nil, map[string]error{"bad": errors.New("no stock")}[m.Body]
+	}
+	fates := in.Start().Deliver(sdktest.Text("good"), sdktest.Text("bad"))
+	for i, want := range []string{errNoReplyTo.Error(), "no stock\n" + errNoReplyTo.Error()} {
+		if f := fates[i]; f.Err == nil || f.Err.Error() != want || f.Answered {
+			t.Errorf("got %+v, want %q", f, want)
+		}
 	}
 }

@@ -3,17 +3,8 @@ package services
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/sluice-gateway/sluice/sdk"
-)
-
-// A reply that meets an outage is sent again, since giving the request back would run its process again. A lost
-// connection ends the run, so one that still fails after this many tries cannot be delivered.
-const (
-	sendTries   = 20
-	resendDelay = 250 * time.Millisecond
 )
 
 type triggerParameters struct {
@@ -49,63 +40,38 @@ func (t *trigger) Plan() *sdk.Plan {
 
 func (t *trigger) target(request fields) *sdk.Target {
 	if t.ReplyTo != "" {
-		return &sdk.Target{Name: t.ReplyTo, Create: true}
+		return &sdk.Target{Name: t.ReplyTo, Create: true, Fixed: true}
 	}
 	return &sdk.Target{Name: request["replyTo"].Format()}
 }
 
-func (t *trigger) Run(ctx context.Context, host *sdk.Host) error {
+func (t *trigger) Run(_ context.Context, host *sdk.Host) error {
 	consumer, err := host.Open(t.Plan().Source)
 	if err != nil {
 		return err
 	}
 	options := sdk.ExecuteOptions{Executions: t.Executions, Process: sdk.ProcessOptions{Results: t.Reply, Brief: true, Settle: !t.Reply}}
-	return consumer.Execute(options, func(d *sdk.Delivery) error { return t.handle(ctx, host, d) })
+	return consumer.Answer(options, t.reply)
 }
 
-// handle settles a processed request, but only after the broker has accepted its replies.
-func (t *trigger) handle(ctx context.Context, host *sdk.Host, d *sdk.Delivery) error {
+var errNoReplyTo = errors.New("the reply cannot be delivered: the request has no reply-to, and the service has no replyTo")
+
+// reply gives no messages for a request that is left to the error policy.
+func (t *trigger) reply(d *sdk.Delivery) sdk.Reply {
 	var replies []*sdk.Message
 	if d.Err == nil {
 		replies, d.Err = repliesTo(d.Fields, d.Results)
 	}
 	if d.Err != nil {
 		if !t.ReplyErrors {
-			return host.Settle(d)
+			return sdk.Reply{}
 		}
 		replies = []*sdk.Message{errorReply(d.Fields, d.Err)}
 	}
 	target := t.target(d.Fields)
-	for i, reply := range replies {
-		err := insist(ctx, func() error {
-			switch {
-			case target.Name == "":
-				return errors.New("the request has no reply-to, and the service has no replyTo")
-			case i < len(replies)-1:
-				return host.Send(target, reply)[0]
-			}
-			return host.Reply(d, target, reply)
-		})
-		if sdk.IsPassing(err) {
-			return err
-		}
-		if err != nil {
-			d.Err = errors.Join(d.Err, fmt.Errorf("the reply cannot be delivered: %w", err))
-			return host.Settle(d)
-		}
+	if target.Name == "" {
+		d.Err = errors.Join(d.Err, errNoReplyTo)
+		return sdk.Reply{}
 	}
-	return nil
-}
-
-// insist gives a passing error only if the run is ending.
-func insist(ctx context.Context, send func() error) error {
-	for try := 1; ; try++ {
-		err := send()
-		if !sdk.IsPassing(err) || !sleep(ctx, resendDelay) {
-			return err
-		}
-		if try == sendTries {
-			return errors.New(err.Error())
-		}
-	}
+	return sdk.Reply{Target: target, Messages: replies}
 }

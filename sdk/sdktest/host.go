@@ -1,7 +1,6 @@
 package sdktest
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -76,14 +75,7 @@ func (h *host) Metadata(_ context.Context, request *pb.MetadataRequest) (*pb.Met
 func (h *host) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcomes, error) {
 	response := &pb.Outcomes{}
 	for _, w := range request.Messages {
-		sent := Sent{Target: request.Target, SharedConfig: request.SharedConfig, Message: fromWire(w)}
-		var err error
-		if h.instance.Broker != nil {
-			err = h.instance.Broker(sent)
-		}
-		if err == nil {
-			h.change(func() { h.sent = append(h.sent, sent) })
-		}
+		err := h.send(Sent{Target: request.Target, SharedConfig: request.SharedConfig, Message: fromWire(w)})
 		response.Outcomes = append(response.Outcomes, &pb.Outcome{Failure: toFailure(err)})
 	}
 	if request.Settle == nil || slices.ContainsFunc(response.Outcomes, func(o *pb.Outcome) bool { return o.Failure != nil }) {
@@ -91,6 +83,16 @@ func (h *host) Send(ctx context.Context, request *pb.SendRequest) (*pb.Outcomes,
 	}
 	_, err := h.Settle(ctx, request.Settle)
 	return response, err
+}
+
+func (h *host) send(sent Sent) error {
+	if h.instance.Broker != nil {
+		if err := h.instance.Broker(sent); err != nil {
+			return err
+		}
+	}
+	h.change(func() { h.sent = append(h.sent, sent) })
+	return nil
 }
 
 func (h *host) Open(context.Context, *pb.OpenRequest) (*pb.OpenResponse, error) {
@@ -138,28 +140,6 @@ func (h *host) Fetch(ctx context.Context, request *pb.FetchRequest) (*pb.FetchRe
 		response.Deliveries = append(response.Deliveries, fetched)
 	}
 	return response, nil
-}
-
-// Execute processes one message at a time.
-func (h *host) Execute(ctx context.Context, request *pb.ExecuteRequest) (*pb.FetchResponse, error) {
-	for {
-		taken := h.take(ctx, 1, cmp.Or(int(max(request.Executions, 0)), math.MaxInt))
-		if len(taken) == 0 {
-			return &pb.FetchResponse{}, nil
-		}
-		d := taken[0]
-		given := &pb.Delivery{Id: d.id, Message: d.message.wire()}
-		if !d.is(request.OwnMediaType) {
-			outcome := h.process(d, d.message, request.Process)
-			given = &pb.Delivery{Id: d.id, Failure: outcome.Failure, Results: outcome.Messages, Fields: values(d.message.Fields)}
-		}
-		if given.Message != nil || given.Failure != nil || !request.Process.Settle {
-			return &pb.FetchResponse{Deliveries: []*pb.Delivery{given}}, nil
-		}
-		if err := h.settle(d.id, func(*Fate) {}); err != nil {
-			return nil, err
-		}
-	}
 }
 
 func (h *host) Pump(ctx context.Context, request *pb.PumpRequest) (*pb.Empty, error) {

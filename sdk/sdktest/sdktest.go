@@ -30,7 +30,8 @@ const instanceID = 1
 type Instance struct {
 	// Pipeline stands in for the chain, topic and sinks behind a service. Left nil, every message passes unchanged.
 	Pipeline func(Message) ([]Message, error)
-	// Broker judges each message that a sink or service sends. Left nil, it accepts all.
+	// Broker judges each message that a sink or service sends. Left nil, it accepts all. After an sdk.Passing error,
+	// a reply from Consumer.Answer is sent again until the run stops.
 	Broker func(Sent) error
 
 	t         testing.TB
