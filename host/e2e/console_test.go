@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"strings"
 	"sync"
@@ -103,6 +104,7 @@ func (b tab) see(selector, text string) {
 func (b tab) click(selector string) {
 	b.t.Helper()
 	b.until(`!document.querySelector('[aria-busy]') && document.querySelector(%s)?.checkVisibility()`, selector)
+	b.eval(`document.querySelector(%s).scrollIntoView({block: 'nearest'})`, selector)
 	var x, y float64
 	place := b.eval(`(r => (r.x + r.width / 2) + ' ' + (r.y + r.height / 2))(document.querySelector(%s).getBoundingClientRect())`, selector)
 	must(fmt.Sscan(place, &x, &y))
@@ -130,12 +132,14 @@ func documentAt(path, body string) *amqp.Message {
 func TestConsole(t *testing.T) {
 	t.Parallel()
 	rabbit := brokertest.NewRabbit(t)
-	documents, readings := rabbit.Queue("classic"), rabbit.Queue("classic")
+	documents, readings, orders := rabbit.Queue("classic"), rabbit.Queue("classic"), rabbit.Queue("classic")
+	sink := newEndpoint(t, func(string) (int, string) { return http.StatusServiceUnavailable, markup })
 	g := start(t, servicesOf(
 		serviceOf(t, "documents", "QUEUE_LISTENER", obj{"sourceName": documents, "diffusionTopicTemplate": "${path}"},
 			obj{"payloadConverters": chain("$BytesMessageToJSONConverter")}),
 		serviceOf(t, "readings", "QUEUE_LISTENER", obj{"sourceName": readings, "diffusionTopicTemplate": "${path}"},
-			obj{"topicProperties": obj{"topicType": "INT64", "timeSeries": true}})))
+			obj{"topicProperties": obj{"topicType": "INT64", "timeSeries": true}}),
+		sinkListener(t, "orders", orders, "", sink.sinks())))
 	b := openTab(t, g.url+"/#token="+token)
 	for _, part := range []struct {
 		name string
@@ -146,6 +150,7 @@ func TestConsole(t *testing.T) {
 		{"topics", func(b tab) { browseTopics(b, g, rabbit, documents) }},
 		{"a time series", func(b tab) { plotAndPause(b, g, rabbit, readings) }},
 		{"a stuck queue", func(b tab) { clearStuckQueue(b, g, rabbit, documents) }},
+		{"an outage at a sink", func(b tab) { moveAsideInAnOutage(b, g, rabbit, orders) }},
 		{"plugins", func(b tab) {
 			b.press("4")
 			b.see(".plugin:has(.badge.good)", "sluice-plugin-converters")
@@ -268,6 +273,7 @@ func clearStuckQueue(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string)
 	moveAside := func() {
 		b.see(row+".error", "JSON")
 		b.see(row+".remedy", "APPLICATION_ERROR")
+		b.see(row+".holding", g.awaitHeld("documents", markup).ID)
 		b.click(row + ".move-aside")
 		b.click("dialog .primary")
 		rabbit.AwaitCount(queue+".dlq", 1)
@@ -300,4 +306,39 @@ func clearStuckQueue(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string)
 	b.click("dialog .primary")
 	b.see(".empty", "No dead letters")
 	rabbit.AwaitCount(queue+".dlq", 0)
+}
+
+func moveAsideInAnOutage(b tab, g *gateway, rabbit *brokertest.Rabbit, queue string) {
+	const row = `[aria-label="orders"] `
+	rabbit.Send(queue, &amqp.Message{Value: "first"}, &amqp.Message{Value: markup, ApplicationProperties: obj{markup: int64(9007199254740993)}})
+	first := g.awaitHeld("orders", "first").ID
+	b.press("1")
+	b.see(row+".holding", first)
+
+	// A click means the message that was on show, although another has taken its place.
+	b.click(row + ".move-aside")
+	b.see("dialog", first)
+	g.cli("resume", "orders", "--dead-letter", "--message", first)
+	second := g.awaitHeld("orders", markup).ID
+	b.see(row+".holding", second)
+	b.click("dialog .primary")
+	b.see(row+"[role=alert]", "Could not move the message aside")
+	equal(b.t, "dead letters", []int{rabbit.Count(queue + ".dlq")}, 1)
+
+	b.click(row + ".restart")
+	b.see(row+".counts", "Redelivered1")
+	g.awaitHeld("orders", markup)
+	b.click(row + ".show-held")
+	b.see(".held h2", second)
+	b.see(".held .error", "503")
+	b.see(".held pre", markup)
+	b.see(".held dt", markup)
+	b.see(".held dd", "9007199254740993")
+	b.expectNoMarkup()
+	b.click(".held .move-aside")
+	b.see("dialog", "Message "+second+" moves")
+	b.click("dialog .primary")
+	rabbit.AwaitCount(queue+".dlq", 2)
+	b.see(row+".counts", "Failed2")
+	b.until(`!document.querySelector(%s).checkVisibility()`, row+".holding")
 }

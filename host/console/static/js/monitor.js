@@ -15,6 +15,10 @@ import { repeat } from './timing.js';
  * @property {number} failed
  * @property {number} skipped
  * @property {number} inFlight
+ * @property {number} returned
+ * @property {number} redelivered
+ * @property {number} outdated
+ * @property {import('./held.js').Held} [held]
  * @property {boolean} standby
  * @property {boolean} hasDeadLetters
  */
