@@ -23,7 +23,9 @@ type (
 		Name, Type, State, Error                       string
 		PauseReasons                                   []string
 		Received, Published, Failed, Skipped, InFlight int
+		Returned, Redelivered, Outdated                int
 		Standby                                        bool
+		Held                                           *held
 	}
 	event struct {
 		Event, Path, Type string

@@ -14,6 +14,9 @@ import (
 // checkout is the top of the repository, and bin holds sluice and the standard plugins.
 var checkout, bin string
 
+// race says that the host runs with the race detector.
+var race bool
+
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so more of them run at once than there are cores, unless -parallel says otherwise.
 	_ = flag.Set("test.parallel", "6")
@@ -35,7 +38,7 @@ func buildAndRun(m *testing.M) (int, error) {
 	defer os.RemoveAll(bin)
 	// The host gets the race detector if the tests have it.
 	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	race = slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	if err := goBuild(bin+"/", fmt.Sprint("-race=", race), "./cmd/sluice"); err != nil {
 		return 1, err
 	}

@@ -51,12 +51,16 @@ func must[T any](value T, err error) T {
 }
 
 type puppetParameters struct {
-	Sign bool `json:"sign" jsonschema_description:"Add the version to each body."`
+	Sign    bool     `json:"sign" jsonschema_description:"Add the version to each body."`
+	BlockOn sdk.Path `json:"blockOn" jsonschema_description:"The constructor creates this file with a line in it, and waits until it is empty."`
 }
 
 func newPuppet(_ context.Context, p puppetParameters) (sdk.Func, error) {
 	if sdk.Version == "picky" {
 		return nil, errors.New("no parameters will do")
+	}
+	if p.BlockOn != "" {
+		blockOn(string(p.BlockOn))
 	}
 	return func(_ context.Context, m *sdk.Message) error {
 		if p.Sign {
@@ -64,6 +68,16 @@ func newPuppet(_ context.Context, p puppetParameters) (sdk.Func, error) {
 		}
 		return obey(m)
 	}, nil
+}
+
+func blockOn(path string) {
+	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		must(file.WriteString("blocked\n"))
+		_ = file.Close()
+	}
+	for must(os.Stat(path)).Size() > 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func obey(m *sdk.Message) error {
@@ -115,7 +129,8 @@ func (l ledger) Write(_ context.Context, m *sdk.Message) error {
 	return sdk.Passing(err)
 }
 
-// fetcher takes bodies into its process, adds the version to the short ones, and hands them back to the host.
+// fetcher takes bodies into its process, adds the version to the short ones, and hands them back to the host. It
+// settles the body "unprocessed" as it is.
 type fetcher struct {
 	Queue string `json:"sourceName" jsonschema:"required"`
 	Topic string `json:"diffusionTopicTemplate"`
@@ -140,13 +155,18 @@ func pass(host *sdk.Host, consumer *sdk.Consumer) error {
 	if err != nil {
 		return err
 	}
+	var parts []*sdk.Delivery
 	for i, d := range deliveries {
+		if string(d.Message.Body) == "unprocessed" {
+			continue
+		}
 		if len(d.Message.Body) < 1000 {
 			d.Message.Body = fmt.Appendf(nil, "%s %s", d.Message.Body, sdk.Version)
 		}
 		deliveries[i] = d.Part(d.Message)
+		parts = append(parts, deliveries[i])
 	}
-	if err := host.Process(sdk.ProcessOptions{}, deliveries...); err != nil {
+	if err := host.Process(sdk.ProcessOptions{}, parts...); err != nil {
 		return err
 	}
 	return host.Settle(deliveries...)
