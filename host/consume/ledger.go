@@ -31,7 +31,6 @@ type entry struct {
 	standIns []*task            // the parts that the plugin has made of it
 	alike    map[string][]*task // the same, by content
 	calls    int                // that are processing it
-	lentSize int
 }
 
 // task is a job of the pipeline with what the engine knows about it.

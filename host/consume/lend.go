@@ -65,9 +65,8 @@ func (e *Engine) takeBack(ids []uint64) (map[uint64]*entry, error) {
 			entries[id] = entry
 		}
 	}
-	for id, entry := range entries {
+	for id := range entries {
 		delete(e.lent, id)
-		e.memory.lend(-entry.lentSize)
 	}
 	return entries, nil
 }
@@ -85,10 +84,6 @@ func (e *Engine) Process(deliveries []*pb.Delivery, how Processing) (*pb.Outcome
 	for _, t := range tasks {
 		outcome := &pb.Outcome{Messages: t.results, Failure: e.failureOf(t)}
 		response.Outcomes, response.Settled = append(response.Outcomes, outcome), response.Settled && outcome.Failure == nil
-		for _, result := range t.results {
-			t.entry.lentSize += len(result.Body)
-			e.memory.lend(len(result.Body))
-		}
 		t.entry.calls--
 		t.inCall = false
 	}

@@ -61,7 +61,7 @@ func (c *Consumer) Run(o Options) error {
 	}
 	defer c.setRunning(false)
 	e, l := c.engine, &loop{Consumer: c, Options: o, ctx: c.engine.ctx, waiting: c.engine.stopping, left: o.Limit}
-	l.stopAtBad = o.Executions == 0 && e.Policy == pb.ErrorPolicy_ERROR_POLICY_PAUSE
+	l.unasked, l.stopAtBad = !o.LendAll, o.Executions == 0 && e.Policy == pb.ErrorPolicy_ERROR_POLICY_PAUSE
 	if o.Timeout > 0 {
 		var abandon context.CancelCauseFunc
 		l.ctx, abandon = context.WithCancelCause(l.ctx)

@@ -143,16 +143,23 @@ func (n *Notes) Save() error {
 // SetAside has the message of an id dead-lettered untried when it comes again, and no other. With no id, none is.
 func (n *Notes) SetAside(ctx context.Context, id, reason string) error {
 	return n.update(ctx, true, func(all []*Note) []*Note {
-		chosen := &Note{ID: id, Whole: taskNote{Reason: reason, Attempts: 1}}
-		if i := slices.IndexFunc(all, func(note *Note) bool { return note.ID == id && note.hasFailure() }); i >= 0 {
-			chosen = all[i]
-			all = slices.Delete(all, i, i+1)
-		}
 		for _, note := range all {
 			note.Aside = false
 		}
-		if chosen.Aside = true; id == "" {
+		if id == "" {
 			return all
+		}
+		// Among equal messages it is the one that has failed, and that is the first to come again.
+		chosen, i := &Note{ID: id}, slices.IndexFunc(all, func(note *Note) bool { return note.ID == id && note.hasFailure() })
+		if i < 0 {
+			i = slices.IndexFunc(all, func(note *Note) bool { return note.ID == id })
+		}
+		if i >= 0 {
+			chosen = all[i]
+			all = slices.Delete(all, i, i+1)
+		}
+		if chosen.Aside = true; !chosen.hasFailure() {
+			chosen.Whole.Reason, chosen.Whole.Attempts = reason, 1
 		}
 		return append([]*Note{chosen}, all...)
 	})

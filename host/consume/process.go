@@ -27,6 +27,8 @@ type Processing struct {
 	Settle bool
 
 	stopAtBad bool
+	// unasked says that no call of the service plugin waits for the outcome.
+	unasked bool
 }
 
 // delay gives the wait after a failure that may be the message's own, if it has an attempt left.
@@ -117,7 +119,7 @@ func (e *Engine) convert(ctx context.Context, tasks []*task, how *Processing) (n
 	call := func(room int) { n = e.Pipeline.Convert(ctx, jobsOf(tasks), how.rules(), room) }
 	if len(e.Pipeline.Chain) == 0 {
 		call(1)
-	} else if err = e.memory.convert(e.stopping, tasks, call); err != nil {
+	} else if err = e.memory.convert(ctx, e.stopping, tasks, how.unasked, call); err != nil {
 		return 0, ErrStopping
 	}
 	for _, t := range tasks[:n] {
@@ -145,7 +147,7 @@ func (e *Engine) finish(tasks []*task, how *Processing) {
 		t.processed = true
 		t.Shrink()
 	}
-	e.memory.discharge(tasks...)
+	e.memory.finish(tasks)
 }
 
 func abridge(results []*pb.Message) {

@@ -45,6 +45,7 @@ func deliveriesOf(entries []*entry) []*broker.Delivery {
 
 // forget takes entries out of the ledger. It needs c.mu.
 func (c *Consumer) forget(entries []*entry) {
+	c.engine.memory.forget(entries)
 	for _, e := range entries {
 		c.ledger.remove(e)
 		// Its neighbours in the slab may stay for long.
@@ -62,7 +63,6 @@ func (c *Consumer) giveBack(entries []*entry, release bool) (err error) {
 		err = brokerError(c.source.Link.Release(deliveriesOf(entries)...))
 	}
 	e.Monitor.returned(len(entries))
-	e.memory.discharge(tasksOf(entries)...)
 	c.forget(entries)
 	return err
 }

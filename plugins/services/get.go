@@ -157,7 +157,7 @@ func gather(ctx context.Context, asked getOptions, r *receipt) ([]document, erro
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if over || len(found) >= asked.MinimumDocuments || asked.TimeoutMs >= 0 && time.Until(deadline) <= 0 {
+		if over || len(found) >= asked.MinimumDocuments || asked.TimeoutMs >= 0 && time.Until(deadline) < time.Millisecond {
 			return found, nil
 		}
 	}
