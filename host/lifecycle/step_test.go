@@ -76,7 +76,7 @@ func TestPaths(t *testing.T) {
 	}
 }
 
-// edges are the arrows of the drawing in docs/architecture.md.
+// edges are all the changes of phase that docs/architecture.md describes.
 var edges = func() map[Phase][]Phase {
 	anew := []Phase{Configuring, Connecting, Pausing, Ended}
 	return map[Phase][]Phase{
