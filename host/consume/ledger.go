@@ -108,6 +108,7 @@ func shortHash(pieces ...[]byte) string {
 type ledger struct {
 	first, last *entry
 	count       int
+	left        int // how many have been removed
 }
 
 func (l *ledger) add(e *entry) {
@@ -132,7 +133,7 @@ func (l *ledger) remove(e *entry) {
 		e.next.prev = e.prev
 	}
 	e.prev, e.next = nil, nil
-	l.count--
+	l.count, l.left = l.count-1, l.left+1
 }
 
 func (l *ledger) all() []*entry {

@@ -210,27 +210,48 @@ func (l *loop) start(entries []*entry) error {
 	switch {
 	case len(entries) == 0:
 	case l.Executions > 0:
-		l.work.Go(func() { l.execute(tasksOf(entries)) })
+		l.execute(tasksOf(entries))
 	default:
 		return e.drive(l.ctx, tasksOf(entries), &l.Processing, e.convert, l.put)
 	}
 	return nil
 }
 
-// execute takes tasks that are ready together through the calls that they can share: quick converters, and the topic
-// store. From a sink on, or any trouble, each goes on alone, so that none waits for another.
+// execute starts an execution for each task. While the converters are quick, it returns only once the tasks are settled or
+// have gone on alone, or after gatherTime, so that what arrives meanwhile shares the next calls.
 func (l *loop) execute(tasks []*task) {
-	e, how := l.engine, &l.Processing
-	if len(tasks) > 1 && e.Pipeline.Quick() {
-		n, _ := e.convert(l.ctx, tasks, how) // each meets a stop by itself below
-		e.Pipeline.Publish(l.ctx, jobsOf(tasks[:n]), how.rules())
-		var finished []*task
-		finished, tasks = partition(tasks, func(t *task) bool { return t.converted && e.Pipeline.Finished(&t.Job) })
-		e.finish(finished, how)
-		defer func() { l.check(l.finished(finished)) }()
+	if l.Executions == 1 || !l.engine.Pipeline.Quick() {
+		l.executeAlone(tasks)
+		return
 	}
+	gathering, done := context.WithTimeout(l.waiting, gatherTime)
+	l.work.Go(func() {
+		defer done()
+		finished := l.executeTogether(tasks)
+		l.mu.Lock()
+		left := l.ledger.left + len(finished)
+		l.mu.Unlock()
+		l.check(l.finished(finished))
+		_ = l.mu.Await(gathering, func() bool { return l.ledger.left >= left })
+	})
+	<-gathering.Done()
+}
+
+// executeTogether makes one call to each converter and one to the topic store, and gives the tasks that this finishes.
+// From a sink on, or any trouble, each goes on alone, so that none waits for another.
+func (l *loop) executeTogether(tasks []*task) []*task {
+	e, how := l.engine, &l.Processing
+	n, _ := e.convert(l.ctx, tasks, how) // each meets a stop by itself below
+	e.Pipeline.Publish(l.ctx, jobsOf(tasks[:n]), how.rules())
+	finished, rest := partition(tasks, func(t *task) bool { return t.converted && e.Pipeline.Finished(&t.Job) })
+	l.executeAlone(rest)
+	e.finish(finished, how)
+	return finished
+}
+
+func (l *loop) executeAlone(tasks []*task) {
 	for _, t := range tasks {
-		l.work.Go(func() { l.check(e.process(l.ctx, []*task{t}, how, l.finished)) })
+		l.work.Go(func() { l.check(l.engine.process(l.ctx, []*task{t}, &l.Processing, l.finished)) })
 	}
 }
 

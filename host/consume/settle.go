@@ -51,6 +51,7 @@ func (c *Consumer) forget(entries []*entry) {
 		// Its neighbours in the slab may stay for long.
 		*e = entry{}
 	}
+	c.mu.Broadcast()
 }
 
 // giveBack notes how far entries have come, and has the broker deliver them again. With release, that is at once, and

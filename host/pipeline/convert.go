@@ -38,7 +38,7 @@ func (p *Pipeline) Convert(ctx context.Context, jobs []*Job, rules Rules, room i
 
 // Quick tells whether every converter has lately been so fast that a message loses nothing by waiting for others.
 func (p *Pipeline) Quick() bool {
-	return !slices.ContainsFunc(p.Chain, func(s *Stage) bool { return !s.quick.Load() })
+	return !slices.ContainsFunc(p.Chain, func(s *Stage) bool { return s.slow.Load() >= slowCalls })
 }
 
 func (p *Pipeline) convert(ctx context.Context, step int, jobs []*Job, rules Rules, room int) {

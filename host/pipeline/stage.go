@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// quickAnswer is the most that a plugin may take for each message, for executions to share a call to it.
+	// quickAnswer is the most that a plugin may take for each message, and once more for the call, for executions to share a call to it.
 	quickAnswer = time.Millisecond
+	// slowCalls in a row end that sharing. Fewer happen on any busy machine.
+	slowCalls = 3
 	// mostUncertain is how many messages in a row an uncertain failure is held against. With one more it is the
 	// destination that is broken, and blaming on would hand the whole queue to the error policy.
 	mostUncertain = 10
@@ -31,7 +33,7 @@ type Stage struct {
 	// width caps the next call once the plugin has taken less than it got. Without it, one that answers for one message
 	// at a time, or is full, would be sent the rest of the batch again and again.
 	width     atomic.Int64
-	quick     atomic.Bool  // its latest call was
+	slow      atomic.Int64 // calls in a row that were not quick
 	uncertain atomic.Int64 // failures that were blamed on their messages since its latest success
 }
 
@@ -39,6 +41,7 @@ type Stage struct {
 func NewStage(p Plugin) *Stage {
 	s := &Stage{plugin: p}
 	s.width.Store(BatchCount)
+	s.slow.Store(slowCalls)
 	return s
 }
 
@@ -65,7 +68,9 @@ func (s *Stage) call(ctx context.Context, parts []*part, rules Rules, answerByte
 	metadata := func(i int, wanted pb.Sections) *pb.Metadata { return parts[i].sections(wanted) }
 	began := time.Now()
 	outcomes, err := s.plugin.Call(ctx, plugin.Batch{Messages: messages, Metadata: metadata, AnswerBytes: answerBytes})
-	s.quick.Store(time.Since(began) <= quickAnswer*time.Duration(len(outcomes)))
+	if s.slow.Add(1); time.Since(began) <= quickAnswer*time.Duration(len(outcomes)+1) && err == nil {
+		s.slow.Store(0)
+	}
 	if err != nil {
 		parts[0].meet(failure.Outage.Mark(err), rules)
 		return nil
