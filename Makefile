@@ -36,11 +36,11 @@ test: ## Run every test with the race detector, against a real broker; TEST="…
 run-tests: $(NODE_MODULES)
 	$(BROKER) go test -race -parallel 8 $(or $(TEST),./...)
 
-# These two always start a broker of their own, since a fault run restarts it.
-LONG_TEST := env -u SLUICE_AMQP_URL $(BROKER) go test -tags long -count 1 -timeout 0 -v ./host/e2e
+# These two start brokers of their own.
+LONG_TEST := go test -tags long -count 1 -timeout 0 -v ./host/e2e
 
 chaos: ## Run the fault runs, embedded and clustered; CHAOS="-seed 2 -faults 20 -messages 0" varies them
-	$(LONG_TEST) -run TestChaos -own-broker $(CHAOS)
+	$(LONG_TEST) -run TestChaos $(CHAOS)
 
 soak: ## Check that memory, goroutines and file descriptors stay flat for 20 minutes; SOAK="-length 2m" is shorter
 	$(LONG_TEST) -run TestSoak $(SOAK)

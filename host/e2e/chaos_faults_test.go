@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/sluice-gateway/sluice/host/broker/brokertest"
 )
 
 // fault does harm to or around a host, and returns once the cause is gone.
@@ -21,6 +23,8 @@ type fault struct {
 	// strands says that the broker may be left with a consumer that holds messages and will never settle them. Until
 	// it notices, it gives that consumer's successor the messages behind them.
 	strands bool
+	// alone says that no outage may be under way meanwhile.
+	alone bool
 }
 
 // commonFaults need nothing but a host.
@@ -47,14 +51,10 @@ var commonFaults = []fault{
 	}},
 	{name: "swap plugin", do: swapPlugin},
 	{name: "cut broker connection", do: func(_ *rig, h *rigHost, lasting time.Duration) {
-		h.toBroker.Cut()
-		time.Sleep(lasting / 2)
-		h.toBroker.Restore()
+		h.toBroker.interrupt((*brokertest.Proxy).Cut, lasting/2)
 	}},
 	{name: "stall broker connection", strands: true, do: func(_ *rig, h *rigHost, lasting time.Duration) {
-		h.toBroker.Stall()
-		time.Sleep(lasting)
-		h.toBroker.Restore()
+		h.toBroker.interrupt((*brokertest.Proxy).Stall, lasting)
 	}},
 	{name: "reload configuration", do: func(r *rig, _ *rigHost, _ time.Duration) { r.reload() }},
 }
@@ -65,15 +65,18 @@ var killHost = fault{name: "kill host", do: func(r *rig, h *rigHost, lasting tim
 	r.start(h)
 }}
 
-// fillEmbeddedStore runs the host with a limit just above what its store holds. A change of the limit takes a restart.
-var fillEmbeddedStore = fault{name: "fill store", do: func(r *rig, h *rigHost, lasting time.Duration) {
+// fillEmbeddedStore runs the host with a limit just above what its time series hold. The files of plain topics are left out,
+// since they are mostly replaced values, which do not count. A change of the limit takes a restart.
+var fillEmbeddedStore = fault{name: "fill store", alone: true, do: func(r *rig, h *rigHost, lasting time.Duration) {
 	restartWith := func(limit func() obj) {
 		h.stop()
 		h.nats = limit()
 		r.configure(h)
 		r.start(h)
 	}
-	restartWith(func() obj { return obj{"maxStoreBytes": sizeOf(h.path("data", "jetstream")) + 32<<10} })
+	restartWith(func() obj {
+		return obj{"maxStoreBytes": sizeOf(h.path("data", "jetstream"), r.seriesStream()) + 32<<10}
+	})
 	r.awaitFullStore()
 	time.Sleep(lasting / 2)
 	restartWith(func() obj { return nil })
@@ -85,9 +88,14 @@ func (r *rig) awaitFullStore() {
 	})
 }
 
-func sizeOf(dir string) (bytes int64) {
-	_ = filepath.WalkDir(dir, func(_ string, file fs.DirEntry, _ error) error {
-		if strings.HasSuffix(file.Name(), ".blk") {
+// seriesStream is the NATS stream of the lanes' time series.
+func (r *rig) seriesStream() string {
+	return "sluice_" + r.id + "_file" + strings.TrimPrefix(r.retained, "limit ")
+}
+
+func sizeOf(dir, stream string) (bytes int64) {
+	_ = filepath.WalkDir(dir, func(path string, file fs.DirEntry, _ error) error {
+		if strings.HasSuffix(path, ".blk") && strings.Contains(path, stream+"/") {
 			bytes += must(file.Info()).Size()
 		}
 		return nil
@@ -141,12 +149,18 @@ func swapPlugin(r *rig, h *rigHost, _ time.Duration) {
 	r.awaitPlugin(h, name, func(b binary) bool { return b.Version != old.Version })
 }
 
-// inflict does one fault, and gives the time from its end until every lane flows again.
-func (r *rig) inflict(f fault) time.Duration {
+// inflict does one fault during an outage, and gives the time from the end of both until every lane flows again.
+func (r *rig) inflict(f fault, o outage) time.Duration {
 	index, lasting := r.random.IntN(len(r.hosts)), time.Duration(r.random.Int64N(int64(r.longest)))
-	time.Sleep(time.Duration(r.random.Int64N(int64(r.longest / 10))))
 	began, before := time.Now(), r.newest()
+	end := o.begin(r)
+	outlasted := time.After(lasting)
+	time.Sleep(time.Duration(r.random.Int64N(int64(r.longest / 10))))
 	f.do(r, r.hosts[index], lasting)
+	if o.name != noOutage.name {
+		<-outlasted
+	}
+	end()
 	ended := time.Now()
 	r.awaitFlow()
 	recovery := time.Since(ended)
@@ -163,7 +177,7 @@ func (r *rig) inflict(f fault) time.Duration {
 			l.stranded = append(l.stranded, span{value.N - documentsPerEnvelope, int(l.sent.Load())})
 		}
 	}
-	r.t.Logf("%s %s %d at %v: lasted %.1f s, recovered in %.1f s",
-		began.Format("15:04:05.000"), f.name, index, reached, ended.Sub(began).Seconds(), recovery.Seconds())
+	r.t.Logf("%s %s %d, %s, at %v: lasted %.1f s, recovered in %.1f s",
+		began.Format("15:04:05.000"), f.name, index, o.name, reached, ended.Sub(began).Seconds(), recovery.Seconds())
 	return recovery
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,6 +30,7 @@ var standardPlugins = []string{"sluice-plugin-services", "sluice-plugin-converte
 type rig struct {
 	t        *testing.T
 	id       string
+	urls     []string // of the broker's nodes
 	lanes    []*lane
 	hosts    []*rigHost
 	retained string // the range of each topic
@@ -39,51 +42,89 @@ type rig struct {
 // rigHost runs from binaries in its own directory, so that swapping one disturbs no other test.
 type rigHost struct {
 	*gateway
-	toBroker *brokertest.Proxy
+	toBroker proxies
 	nats     obj // host.nats
 }
 
-// newRig declares the queues, and starts nothing.
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, id: brokertest.Name("chaos"), lanes: newLanes(), retained: "limit 100000000"}
-	queues, classic := map[string]amqp091.Table{}, amqp091.Table{"x-queue-type": "classic"}
+// proxies are a host's ways to the nodes of one cluster.
+type proxies []*brokertest.Proxy
+
+func newProxies(t testing.TB, urls []string) (all proxies) {
+	for _, url := range urls {
+		all = append(all, brokertest.NewProxy(t, url))
+	}
+	return all
+}
+
+func (all proxies) urls() (urls []string) {
+	for _, proxy := range all {
+		urls = append(urls, proxy.URL)
+	}
+	return urls
+}
+
+// interrupt cuts or stalls them all for a time.
+func (all proxies) interrupt(how func(*brokertest.Proxy), lasting time.Duration) {
+	for _, proxy := range all {
+		how(proxy)
+		defer proxy.Restore()
+	}
+	time.Sleep(lasting)
+}
+
+// newRig declares the queues on the broker whose nodes have these URLs, and starts no host.
+func newRig(t *testing.T, urls ...string) *rig {
+	r := &rig{t: t, id: brokertest.Name("chaos"), urls: urls, lanes: newLanes(), retained: "limit 100000000"}
 	for _, l := range r.lanes {
 		l.queue = "sluice." + r.id + "." + l.name // as Sluice names the queue of a subscription
-		queues[l.queue], queues[l.deadLetters()], queues[l.replies()] = nil, classic, classic
-		if l.queueType != "" {
-			queues[l.queue] = amqp091.Table{"x-queue-type": l.queueType, "x-single-active-consumer": l.singleActive}
-		}
-		if l.kind == "DOCUMENT_LISTEN" {
-			l.process = newEndpoint(t, nil)
+		switch l.sink {
+		case toHTTP:
+			l.http = newHTTPSink(t)
+		case toAMQP:
+			l.drain = &drain{}
 		}
 	}
-	r.onBroker(func(c *amqp091.Channel) {
-		for name, arguments := range queues {
-			if arguments != nil {
-				must(c.QueueDeclare(name, true, false, false, false, arguments))
-			}
+	// The nodes take turns, so that a lane's source and its other queues live on different ones.
+	queues := r.queues()
+	for i, name := range slices.Sorted(maps.Keys(queues)) {
+		if queues[name] != nil {
+			onNode(urls[i%len(urls)], func(c *amqp091.Channel) { must(c.QueueDeclare(name, true, false, false, false, queues[name])) })
 		}
-	})
-	t.Cleanup(func() {
-		r.onBroker(func(c *amqp091.Channel) {
-			for name := range queues {
-				must(c.QueueDelete(name, false, false, false))
-			}
-		})
-	})
+	}
 	return r
 }
 
-// onBroker connects anew each time, since the broker may have been restarted.
-func (r *rig) onBroker(step func(*amqp091.Channel)) {
-	connection := must(amqp091.Dial(brokertest.URL(r.t)))
+// queues gives the arguments of every queue. Those with none are Sluice's to declare.
+func (r *rig) queues() map[string]amqp091.Table {
+	queues := map[string]amqp091.Table{r.mailbox(): {"x-queue-type": "classic"}}
+	for _, l := range r.lanes {
+		maps.Copy(queues, l.queues())
+	}
+	return queues
+}
+
+// deleteQueues is for a broker that outlives the test.
+func (r *rig) deleteQueues() {
+	onNode(r.urls[0], func(c *amqp091.Channel) {
+		for name := range r.queues() {
+			must(c.QueueDelete(name, false, false, false))
+		}
+	})
+}
+
+// mailbox is the queue of the services that send and get documents on request.
+func (r *rig) mailbox() string { return "sluice." + r.id + ".mailbox" }
+
+// onNode connects anew each time, since the node may have been restarted.
+func onNode(url string, step func(*amqp091.Channel)) {
+	connection := must(amqp091.Dial(url))
 	defer connection.Close()
 	step(must(connection.Channel()))
 }
 
 // addHost starts a host from the sluice binary in a directory.
 func (r *rig) addHost(dir string, nats obj) *rigHost {
-	h := &rigHost{toBroker: brokertest.NewProxy(r.t, brokertest.URL(r.t)), gateway: newGateway(r.t, nil), nats: nats}
+	h := &rigHost{toBroker: newProxies(r.t, r.urls), gateway: newGateway(r.t, nil), nats: nats}
 	r.install(h, dir, "sluice")
 	for _, name := range standardPlugins {
 		r.install(h, bin, name)
@@ -111,13 +152,13 @@ func (r *rig) check(err error) {
 }
 
 func (r *rig) configure(h *rigHost) {
-	services := []obj{{"serviceName": "send", "serviceType": "DOCUMENT_SEND", "config": obj{"application": obj{"targetName": r.lanes[0].replies()}}},
-		{"serviceName": "get", "serviceType": "DOCUMENT_GET", "config": obj{"application": obj{"sourceName": r.lanes[0].replies()}}}}
+	services := []obj{{"serviceName": "send", "serviceType": "DOCUMENT_SEND", "config": obj{"application": obj{"targetName": r.mailbox()}}},
+		{"serviceName": "get", "serviceType": "DOCUMENT_GET", "config": obj{"application": obj{"sourceName": r.mailbox()}}}}
 	for _, l := range r.lanes {
 		services = append(services, l.service(r.retained, r.edition))
 	}
 	// The idle timeout is short enough for the longer stalls and freezes to end the connection.
-	config := onShared(obj{"connectionUrl": h.toBroker.URL + "?amqp.idleTimeout=8000"}, services...)
+	config := onShared(obj{"connectionUrl": brokertest.Failover(h.toBroker.urls()...) + "?failover.nested.amqp.idleTimeout=8000"}, services...)
 	config["id"], config["host"] = r.id, obj{"nats": h.nats}
 	h.configure(config)
 }
@@ -174,17 +215,22 @@ func (h *rigHost) statuses() []status {
 	return answer.Services
 }
 
-// newest gives the current value of each lane's topic, as a host that is up sees it.
+// newest gives the current value of each lane's busy topic, as a host that is up sees it.
 func (r *rig) newest() map[string]event {
 	var page struct{ Topics []event }
+	var paths []string
+	for _, l := range r.lanes {
+		paths = append(paths, l.busyTopic())
+	}
 	h := r.hosts[slices.IndexFunc(r.hosts, (*rigHost).running)]
 	r.await("the topics can be read", func() bool {
-		code, text := h.call("GET", "/api/v1/topics?selector=%3F.*", nil)
+		code, text := h.call("GET", "/api/v1/topics?selector="+url.QueryEscape("#"+strings.Join(paths, "////")), nil)
 		return code == 200 && json.Unmarshal(text, &page) == nil
 	})
 	events := map[string]event{}
 	for _, e := range page.Topics {
-		events[e.Path] = e
+		lane, _, _ := strings.Cut(e.Path, "/")
+		events[lane] = e
 	}
 	return events
 }
@@ -196,22 +242,30 @@ func (r *rig) awaitFlow() {
 	r.await("every lane flows", func() bool {
 		now := r.newest()
 		return !slices.ContainsFunc(r.lanes, func(l *lane) bool { return now[l.name].Sequence <= before[l.name].Sequence }) &&
-			!r.anyService(func(s status) bool { return s.State != "ACTIVE" })
+			r.allActive()
 	})
+}
+
+func (r *rig) allActive() bool {
+	return !r.anyService(func(s status) bool { return s.State != "ACTIVE" })
 }
 
 func (r *rig) anyService(condition func(status) bool) bool {
 	return slices.ContainsFunc(r.hosts, func(h *rigHost) bool { return slices.ContainsFunc(h.statuses(), condition) })
 }
 
-// produce sends rate messages a second, until stop is called.
+// produce sends rate messages a second, until stop is called. The target queues are drained until the test ends.
 func (r *rig) produce(rate int) (stop func()) {
-	r.await("the subscriptions exist", func() bool { return !r.anyService(func(s status) bool { return s.State != "ACTIVE" }) })
+	r.await("the subscriptions exist", r.allActive)
 	ctx, cancel := context.WithCancel(context.Background())
 	var producers errgroup.Group
-	url := brokertest.URL(r.t)
+	var drains sync.WaitGroup
+	r.t.Cleanup(drains.Wait)
 	for _, l := range r.lanes {
-		producers.Go(func() error { return l.produce(ctx, url, rate) })
+		producers.Go(func() error { return l.produce(ctx, r.urls, rate) })
+		if l.drain != nil {
+			drains.Go(func() { l.drain.run(r.t.Context(), r.urls, l.target()) })
+		}
 	}
 	stop = sync.OnceFunc(func() {
 		cancel()
@@ -233,10 +287,13 @@ func (r *rig) sent() (total int) {
 
 // awaitIdle waits until the queues are empty and the hosts hold nothing, for as long as they are getting there.
 func (r *rig) awaitIdle() {
-	r.onBroker(func(c *amqp091.Channel) {
+	onNode(r.urls[0], func(c *amqp091.Channel) {
 		left := func() (n int) {
 			for _, l := range r.lanes {
 				n += must(c.QueueDeclarePassive(l.queue, true, false, false, false, nil)).Messages
+				if l.drain != nil {
+					n += must(c.QueueDeclarePassive(l.target(), true, false, false, false, nil)).Messages
+				}
 			}
 			if r.anyService(func(s status) bool { return s.InFlight > 0 }) {
 				n++
@@ -252,4 +309,5 @@ func (r *rig) awaitIdle() {
 			}
 		}
 	})
+	r.await("no service is paused", r.allActive)
 }

@@ -10,30 +10,52 @@ import (
 	"testing"
 	"text/tabwriter"
 	"time"
+
+	"github.com/sluice-gateway/sluice/host/broker/brokertest"
 )
 
 var chaosSeed = flag.Uint64("seed", 1, "of a fault run: it picks the faults, their targets and their lengths")
 
 // ordeal says how hard a fault run is.
 type ordeal struct {
-	kinds            []fault
-	faults, messages int // it goes on until both are reached
-	rate             int // messages a second
-	longest          time.Duration
+	kinds   []fault
+	outages []outage // one is under way during each fault, and counts as a fault too
+	// It goes on until all three are reached. A round is one fault with its outage.
+	rounds, faults, messages int
+	rate                     int // messages a second
+	longest                  time.Duration
+}
+
+// deal gives its cards in random order, each once before any comes again.
+func deal[T any](random *rand.Rand, cards []T) (next func() T) {
+	var order []int
+	return func() T {
+		if len(order) == 0 {
+			order = random.Perm(len(cards))
+		}
+		card := cards[order[0]]
+		order = order[1:]
+		return card
+	}
 }
 
 // endure inflicts faults one after another while messages flow, and gives the breaches that the ledger then shows.
-// The kinds are dealt like cards, so each comes once before any comes again.
 func (r *rig) endure(o ordeal) []string {
 	r.random, r.longest = rand.New(rand.NewPCG(*chaosSeed, 0)), o.longest
 	began, stop := time.Now(), r.produce(o.rate)
+	nextFault, nextOutage := deal(r.random, o.kinds), deal(r.random, append(slices.Clone(o.outages), noOutage))
 	recoveries, count := map[string][]time.Duration{}, 0
-	for deck := []int(nil); count < o.faults || r.sent() < o.messages; deck, count = deck[1:], count+1 {
-		if len(deck) == 0 {
-			deck = r.random.Perm(len(o.kinds))
+	for round := 0; round < o.rounds || count < o.faults || r.sent() < o.messages; round++ {
+		f, during := nextFault(), noOutage
+		if !f.alone {
+			during = nextOutage()
 		}
-		f := o.kinds[deck[0]]
-		recoveries[f.name] = append(recoveries[f.name], r.inflict(f))
+		recovery := r.inflict(f, during)
+		for _, name := range []string{f.name, during.name} {
+			if name != noOutage.name {
+				recoveries[name], count = append(recoveries[name], recovery), count+1
+			}
+		}
 	}
 	stop()
 	r.t.Logf("seed %d, %d faults in %v:\n%s", *chaosSeed, count, time.Since(began).Round(time.Second), recoveryTable(recoveries))
@@ -45,7 +67,7 @@ func (r *rig) endure(o ordeal) []string {
 		r.start(h)
 	}
 	r.awaitIdle()
-	return r.audit(r.topicOf, r.sinkOf, r.deadLettersOf)
+	return r.audit(r.topicsOf, r.sinkOf, r.repliesOf, r.deadLettersOf)
 }
 
 func recoveryTable(recoveries map[string][]time.Duration) string {
@@ -63,7 +85,8 @@ func recoveryTable(recoveries map[string][]time.Duration) string {
 // This is the short form of `make chaos`. It leaves the broker alone, which other tests are using.
 func TestNothingIsLostToOneFaultOfEachKind(t *testing.T) {
 	t.Parallel()
-	r, kinds := newRig(t), append(slices.Clone(commonFaults), fillEmbeddedStore)
+	r, kinds := newRig(t, brokertest.URL(t)), append(slices.Clone(commonFaults), fillEmbeddedStore)
+	t.Cleanup(r.deleteQueues)
 	r.addHost(bin, nil)
-	r.expectNone(r.endure(ordeal{kinds: kinds, faults: len(kinds), rate: 1000, longest: 500 * time.Millisecond}))
+	r.expectNone(r.endure(ordeal{kinds: kinds, outages: sinkOutages, rounds: len(kinds), rate: 1000, longest: 500 * time.Millisecond}))
 }

@@ -29,6 +29,15 @@ func entry(lane string, n int) []byte {
 	return append(body, `"}`...)
 }
 
+// plainKey names the plain topic of message n. Every fifth goes to one topic that is always busy. The others take turns
+// on four topics, which are left for good after a hundred messages, so that no later update hides an older value.
+func plainKey(n int) string {
+	if n%5 == 0 {
+		return "busy"
+	}
+	return fmt.Sprint(n/100, "-", n%5)
+}
+
 // span is a range of numbers, with both its ends.
 type span struct{ from, to int }
 
@@ -37,6 +46,7 @@ type account struct {
 	lane, place string
 	forBad      bool // it is for the bad messages, not the good ones
 	ordered     bool
+	lastOnly    bool // it has one message for each plainKey, which has to be the last
 	// found has the numbers in order of arrival, and -1 for something that was never sent.
 	found []int
 }
@@ -56,6 +66,7 @@ func (a *account) record(text []byte) {
 type balance struct {
 	lost      []int
 	misplaced []int // a good message among the dead letters, a bad one elsewhere, or a body that was changed
+	outdated  []int // values of plain topics for which a later one was sent
 	late      []int // first deliveries that came after a higher number, although order was promised
 	overtaken int   // the same, where it was not
 	repeats   int
@@ -79,12 +90,37 @@ func (a *account) balance(sent int, stranded []span) (b balance) {
 		}
 		seen[n], highest = true, max(highest, n)
 	}
+	if a.lastOnly {
+		b.lost, b.outdated = lastValues(seen)
+		return b
+	}
 	for n, found := range seen {
 		if !found && isBadEntry(n) == a.forBad {
 			b.lost = append(b.lost, n)
 		}
 	}
 	return b
+}
+
+// lastValues takes which numbers are the value of a plain topic. It gives the last good message of each topic that has no
+// value, and the values that are not their topic's last.
+func lastValues(seen []bool) (lost, outdated []int) {
+	last, valued := map[string]int{}, map[string]bool{}
+	for n := range seen {
+		if !isBadEntry(n) {
+			last[plainKey(n)] = n
+		}
+		valued[plainKey(n)] = valued[plainKey(n)] || seen[n]
+	}
+	for n, found := range seen {
+		switch key := plainKey(n); {
+		case found && last[key] != n:
+			outdated = append(outdated, n)
+		case !valued[key] && last[key] == n && !isBadEntry(n):
+			lost = append(lost, n)
+		}
+	}
+	return lost, outdated
 }
 
 // spans shortens a list of numbers to its runs.
@@ -101,7 +137,7 @@ func spans(numbers []int) (all []span) {
 
 // breaches names each promise that the balance shows to be broken.
 func (b balance) breaches() (texts []string) {
-	for what, numbers := range map[string][]int{"lost": b.lost, "misplaced": b.misplaced, "out of order": b.late} {
+	for what, numbers := range map[string][]int{"lost": b.lost, "misplaced": b.misplaced, "outdated": b.outdated, "out of order": b.late} {
 		if len(numbers) > 0 {
 			texts = append(texts, fmt.Sprintf("%d %s: %.300s", len(numbers), what, fmt.Sprint(spans(numbers))))
 		}
@@ -124,4 +160,10 @@ func TestTheLedgerNamesEachBreach(t *testing.T) {
 	dead := &account{lane: "a", forBad: true}
 	dead.record(entry("a", 99))
 	equal(t, "the dead letters", dead.balance(101, nil).breaches(), "1 lost: [{100 100}]", "1 misplaced: [{99 99}]")
+
+	plain := &account{lane: "a", lastOnly: true}
+	for _, n := range []int{95, 96, 92, 99} {
+		plain.record(entry("a", n))
+	}
+	equal(t, "the plain topics", plain.balance(101, nil).breaches(), "1 lost: [{98 98}]", "1 outdated: [{92 92}]")
 }

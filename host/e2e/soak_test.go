@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice-gateway/sluice/host/broker/brokertest"
 )
 
 var soakLength = flag.Duration("length", 20*time.Minute, "of the soak")
@@ -25,9 +27,11 @@ var gauges = []struct {
 	{"process_open_fds", 1, 0},
 }
 
-// The soak has the lanes of a fault run and no faults. Topics keep few events, so that the store stops growing.
+// The soak has the lanes of a fault run and no faults. So that the store stops growing, time series keep few events, and
+// the lanes that make ever more plain topics are left out.
 func TestSoak(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t, brokertest.StartNode(t).URL)
+	r.lanes = slices.DeleteFunc(r.lanes, func(l *lane) bool { return l.plain != nil })
 	r.retained = "limit 100"
 	h := r.addHost(bin, nil)
 	steady := h.subscribe("?.*")
@@ -70,7 +74,7 @@ func TestSoak(t *testing.T) {
 			t.Errorf("%s grows", gauge.name)
 		}
 	}
-	r.expectNone(r.audit(r.sinkOf, r.deadLettersOf))
+	r.expectNone(r.audit(r.sinkOf, r.repliesOf, r.deadLettersOf))
 }
 
 // use does what clients and operators do, the latter now and then.
