@@ -108,8 +108,8 @@ func (e examination) source(ctx context.Context, source *pb.Source) {
 		e.say(levelOK, "the %s queue %q can be read, and has %d messages waiting", info.Type, source.Name, info.Messages)
 	}
 	if info.DeliveryLimit > 0 {
-		e.say(levelWarning, "the queue %q gives up on a message after %d deliveries, and each crash or lost connection uses one; "+
-			"give it a dead letter exchange, or set its delivery limit to -1", source.Name, info.DeliveryLimit)
+		e.say(levelWarning, "the queue %q drops a message after %d unacknowledged redeliveries, so a good one is dead-lettered if crashes, "+
+			"pauses or lost connections bring it near that; an x-delivery-limit of -1 avoids it", source.Name, info.DeliveryLimit)
 	}
 }
 
