@@ -1,4 +1,4 @@
-package topic
+package store
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ type Persistence int
 // Only Full topics are on disk.
 const (
 	Full    Persistence = iota // never
-	Server                     // when the topic server stops
+	Server                     // when the store stops
 	Session                    // when the last host with its service stops
 	Service                    // also when its service is paused
 )
@@ -30,6 +30,8 @@ type Properties struct {
 	ValuesOnly bool
 	// DontRetain keeps no value, also of a time series.
 	DontRetain bool
+	// ExpireAfter, if not 0, removes a topic that has had no update for so long.
+	ExpireAfter time.Duration
 	// OrderBy names the header or property that gives each update its Order.Key. It is not stored.
 	OrderBy string
 }
@@ -47,6 +49,19 @@ func (p Properties) withDefaults() Properties {
 	}
 	return p
 }
+
+func (p Properties) log() Log {
+	switch {
+	case p.DontRetain:
+		return "passing"
+	case p.Persistence == Full:
+		return Log("file" + strconv.Itoa(p.Retained.Limit))
+	}
+	return Log("memory" + strconv.Itoa(p.Retained.Limit))
+}
+
+// Lasts tells whether the log's topics outlast a restart of the store.
+func (l Log) Lasts() bool { return strings.HasPrefix(string(l), "file") }
 
 // Range picks the newest events of a time series. A zero field sets no bound, and the zero Range is the default.
 type Range struct {
@@ -101,13 +116,28 @@ func (r Range) String() string {
 	return strings.Join(clauses, " ")
 }
 
-// of gives the end of events that lies in the range.
-func (r Range) of(events []stamp) []stamp {
-	if r.Limit > 0 && len(events) > r.Limit {
-		events = events[len(events)-r.Limit:]
+// Gap gives the milliseconds that count between two neighbouring events. Hosts' clocks may differ a little, which evens
+// out. A step back by more than the range counts as none, or the events from before it would stay until the clock had
+// caught up.
+func (r Range) Gap(earlier, later int64) int64 {
+	if later-earlier < -r.Last.Milliseconds() {
+		return 0
 	}
-	for r.Last > 0 && len(events) > 1 && events[len(events)-1].millis-events[0].millis > r.Last.Milliseconds() {
-		events = events[1:]
+	return later - earlier
+}
+
+// Holds tells whether the range has room for so many events, over a span that is the sum of their gaps.
+func (r Range) Holds(count int, span int64) bool {
+	return count <= 1 || (r.Limit == 0 || count <= r.Limit) && (r.Last == 0 || span <= r.Last.Milliseconds())
+}
+
+// Of gives the end of events that lies in the range.
+func (r Range) Of(events []Entry) []Entry {
+	first, span := max(len(events)-1, 0), int64(0)
+	for ; first > 0; first-- {
+		if span += r.Gap(events[first-1].Millis, events[first].Millis); !r.Holds(len(events)-first+1, span) {
+			break
+		}
 	}
-	return events
+	return events[first:]
 }
