@@ -83,6 +83,9 @@ func (s *server) Convert(ctx context.Context, request *pb.BatchRequest) (*pb.Bat
 // the other parts go on.
 func convert(ctx context.Context, chain []*instance, m *Message, yield func(*Message, error)) error {
 	for i, in := range chain {
+		if m.removes {
+			break
+		}
 		if err := in.call(ctx, m); err != nil {
 			return err
 		}

@@ -84,3 +84,17 @@ func TestWhereAConvertCallStops(t *testing.T) {
 		}
 	}
 }
+
+func TestARemovalLeavesTheChain(t *testing.T) {
+	remove := sdk.Convert("remove", func(_ context.Context, m *sdk.Message) error {
+		if m.Topic = "orders/1"; string(m.Body) == "bad" {
+			m.RemoveTopic()
+		}
+		return nil
+	})
+	chain := sdktest.Chain(t, sdktest.Step{Component: splitAt(",")}, sdktest.Step{Component: remove}, sdktest.Step{Component: judge})
+	want := "STRING a\n  topic orders/1\nremoves the topic\n  topic orders/1\n"
+	if got := chain.Batch(sdktest.Text("a,bad"))[0].String(); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

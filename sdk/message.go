@@ -35,6 +35,7 @@ type Message struct {
 	changed  pb.Sections // these are this message's own copies, and have to go back
 
 	checked  checked
+	removes  bool
 	replaced bool
 	parts    []*Message
 	result   *Message
@@ -91,7 +92,7 @@ func (m *Message) SetKey(key string) { set(&m.own(pb.Key).Headers, MessageKey, k
 
 // With makes a new message that has m's type, topic and metadata, and the given body.
 func (m *Message) With(body []byte) *Message {
-	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic}
+	part := &Message{Body: body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, removes: m.removes}
 	part.inherit(m)
 	return part
 }
@@ -102,6 +103,11 @@ func (m *Message) Split(parts ...*Message) { m.replaced, m.parts = true, parts }
 
 // Skip makes a converter drop m on purpose: it is settled, and goes no further.
 func (m *Message) Skip() { m.Split() }
+
+// RemoveTopic makes a converter's message remove its topic, in place of updating it. The path comes from Topic or the
+// template, as usual. The message leaves the chain at once and without its body: no later converter or sink gets it.
+// To pass something on as well, Split, and call this on one of the parts.
+func (m *Message) RemoveTopic() { m.removes = true }
 
 // SetResult gives a sink's answer. A service that replies uses the answer of its last sink.
 func (m *Message) SetResult(result *Message) { m.result = result }

@@ -36,7 +36,12 @@ var seed = maphash.MakeSeed()
 
 // converted is the answer of a chain, given the hash of the body that entered it. It spares the host what it can.
 func (m *Message) converted(before uint64) *pb.Message {
-	w, now := m.answer(), maphash.Bytes(seed, m.Body)
+	w := m.answer()
+	if m.removes {
+		w.Body, w.RemoveTopic = nil, true
+		return w
+	}
+	now := maphash.Bytes(seed, m.Body)
 	if now == before {
 		w.Body, w.SameBody = nil, true
 	}

@@ -78,7 +78,11 @@ func (p *printer) table(header string, rows [][]string) {
 
 // message prints a message's metadata and body, indented under the caller's heading.
 func (p *printer) message(m api.Message) {
-	p.line("  %s", oneLine(strings.TrimSpace(m.Type+" "+m.ContentType)))
+	if m.RemoveTopic {
+		p.line("  removes the topic")
+	} else {
+		p.line("  %s", oneLine(strings.TrimSpace(m.Type+" "+m.ContentType)))
+	}
 	if m.Topic != "" {
 		p.line("  topic: %s", oneLine(m.Topic))
 	}
@@ -90,6 +94,9 @@ func (p *printer) message(m api.Message) {
 	section("properties", m.Properties)
 	section("annotations", m.Annotations)
 	section("fields", m.Fields)
+	if m.RemoveTopic {
+		return
+	}
 	if m.Body != nil {
 		p.line("  | %s", strings.ReplaceAll(strings.TrimSuffix(*m.Body, "\n"), "\n", "\n  | "))
 		return

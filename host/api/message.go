@@ -12,6 +12,7 @@ type Message struct {
 	Type        string                     `json:"type"`
 	ContentType string                     `json:"contentType,omitempty"`
 	Topic       string                     `json:"topic,omitempty"`
+	RemoveTopic bool                       `json:"removeTopic,omitempty"`
 	Body        *string                    `json:"body,omitempty"`
 	BodyBase64  []byte                     `json:"bodyBase64,omitempty"`
 	Properties  map[string]json.RawMessage `json:"properties,omitempty"`
@@ -23,7 +24,7 @@ type Message struct {
 func show(m *pb.Message) Message {
 	metadata := m.GetMetadata()
 	shown := Message{
-		Type: m.GetType().Name(), ContentType: m.GetContentType(), Topic: m.GetTopic(),
+		Type: m.GetType().Name(), ContentType: m.GetContentType(), Topic: m.GetTopic(), RemoveTopic: m.GetRemoveTopic(),
 		Properties: showValues(metadata.GetProperties()), Annotations: showValues(metadata.GetAnnotations()),
 		Fields: showValues(metadata.GetFields()), Headers: showValues(metadata.GetHeaders()),
 	}

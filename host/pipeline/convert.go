@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -51,7 +52,7 @@ func (p *Pipeline) convert(ctx context.Context, step int, jobs []*Job, rules Rul
 		for n < len(outcomes) && parts[n].job == j {
 			n++
 		}
-		j.converted(parts[:n], outcomes[:n], rules)
+		j.converted(parts[:n], outcomes[:n], rules, p.routingStep())
 		if len(j.parts) > 1 && j.Size() > p.LargestJob {
 			j.Fail(fmt.Errorf("its parts have more than %d bytes together (host.limits.inFlightBytes)", p.LargestJob), 1)
 			j.Shrink()
@@ -60,11 +61,11 @@ func (p *Pipeline) convert(ctx context.Context, step int, jobs []*Job, rules Rul
 	}
 }
 
-// converted puts a converter's answers in the place of some of the job's parts.
-func (j *Job) converted(answered []*part, outcomes []*pb.Outcome, rules Rules) {
+// converted puts a converter's answers in the place of some of the job's parts. The chain ends before step end.
+func (j *Job) converted(answered []*part, outcomes []*pb.Outcome, rules Rules, end int) {
 	if only := outcomes[0].Messages; len(outcomes) == 1 && len(only) == 1 && only[0].Failure == nil {
 		answered[0].become(only[0])
-		answered[0].advance()
+		answered[0].advanceOrLeave(end)
 		return
 	}
 	var parts []part
@@ -84,7 +85,7 @@ func (j *Job) converted(answered []*part, outcomes []*pb.Outcome, rules Rules) {
 			parts = append(parts, j.parts[i])
 			continue
 		}
-		parts = j.parts[i].split(parts, outcome.Messages)
+		parts = j.parts[i].split(parts, outcome.Messages, end)
 	}
 	j.parts, j.first[0] = parts, part{}
 }
@@ -99,14 +100,14 @@ func partFailure(outcome *pb.Outcome) error {
 }
 
 // split appends a part for each of a converter's messages.
-func (p *part) split(parts []part, messages []*pb.Message) []part {
+func (p *part) split(parts []part, messages []*pb.Message, end int) []part {
 	for n, m := range messages {
 		next := *p
 		next.become(m)
 		if len(messages) > 1 {
 			next.place += "/" + strconv.Itoa(n)
 		}
-		if next.advance(); m.Failure != nil {
+		if next.advanceOrLeave(end); m.Failure != nil {
 			next.trouble = &Trouble{Attempts: p.attempts()}
 			next.meet(failure.FromProtocol(m.Failure), Rules{})
 		}
@@ -127,7 +128,7 @@ func (p *Pipeline) route(j *Job, rules Rules) bool {
 	}
 	for i := range j.parts {
 		if part := &j.parts[i]; part.step == p.routingStep() && !part.failed() && !part.blocked() {
-			if err := p.address(part); err != nil {
+			if err := p.address(part, rules); err != nil {
 				part.meet(failure.BadMessage.Mark(err), rules)
 			} else {
 				part.routed = true
@@ -143,7 +144,10 @@ func (p *Pipeline) route(j *Job, rules Rules) bool {
 }
 
 // address gives a part its topic, unless a converter has.
-func (p *Pipeline) address(part *part) (err error) {
+func (p *Pipeline) address(part *part, rules Rules) (err error) {
+	if part.message.RemoveTopic && p.Topics == nil && !rules.trial {
+		return errors.New("a converter asks to remove the message's topic, and this service publishes no topics")
+	}
 	if p.Template == nil {
 		return nil
 	}

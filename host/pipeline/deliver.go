@@ -61,12 +61,12 @@ func (p *Pipeline) Publish(ctx context.Context, jobs []*Job, rules Rules) {
 	updates := make([]topic.Update, len(parts))
 	for i, part := range parts {
 		m := part.message
-		updates[i] = topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body, JSONDepth: part.checked, Order: p.orderOf(part)}
+		updates[i] = topic.Update{Path: m.Topic, Type: m.Type, Value: m.Body, Remove: m.RemoveTopic, JSONDepth: part.checked, Order: p.orderOf(part)}
 	}
 	stored, err := p.Topics.Publish(ctx, updates)
 	for i, part := range parts[:stored] {
 		part.job.Outdated = part.job.Outdated || updates[i].Outdated
-		part.advance()
+		part.advanceOrLeave(p.lastStep())
 	}
 	if err != nil {
 		parts[stored].meet(err, rules)

@@ -76,7 +76,9 @@ func (j *Job) StandIn(whole *Job, m *pb.Message) {
 	if j.standIn = cmp.Or(m.Metadata, &pb.Metadata{}); j.resent {
 		j.turn = whole.turn
 	}
-	j.start(withMetadata(m, nil))
+	input := withMetadata(m, nil)
+	input.RemoveTopic = false // that is for converters to say
+	j.start(input)
 }
 
 func (j *Job) start(input *pb.Message) {
@@ -176,5 +178,5 @@ func (j *Job) RandomKey() string { return j.key }
 func (j *Job) SetRandomKey(key string) { j.key = key }
 
 func withMetadata(m *pb.Message, metadata *pb.Metadata) *pb.Message {
-	return &pb.Message{Body: m.Body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, Metadata: metadata}
+	return &pb.Message{Body: m.Body, Type: m.Type, ContentType: m.ContentType, Topic: m.Topic, RemoveTopic: m.RemoveTopic, Metadata: metadata}
 }

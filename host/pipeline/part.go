@@ -41,6 +41,14 @@ func (p *part) become(m *pb.Message) {
 // advance moves the part past its step.
 func (p *part) advance() { p.step, p.trouble = p.step+1, nil }
 
+// advanceOrLeave is advance, but takes a removal straight to the step end. Converters and sinks know nothing of removals,
+// and would fail on one or pass it on as a value.
+func (p *part) advanceOrLeave(end int) {
+	if p.advance(); p.message.RemoveTopic {
+		p.step = end
+	}
+}
+
 func (p *part) key() string {
 	if own := p.metadata.GetHeaders()[pb.MessageKey]; own != nil {
 		return own.Format() + p.place[p.keyed:]

@@ -9,6 +9,7 @@ package pipeline
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/topic"
@@ -49,6 +50,8 @@ type Rules struct {
 	StopAtBad bool
 	// Results says that the last sink's answers are needed.
 	Results bool
+
+	trial bool // nothing is delivered, so the pipeline has no outputs
 }
 
 // A part's step counts the converters' stages, the routing, and the outputs that it has passed.
@@ -83,7 +86,7 @@ func waitingAt(step int, jobs []*Job, stopAtBad bool, span int) []*part {
 // the sections s of their metadata.
 func (p *Pipeline) Results(j *Job, s pb.Sections) []*pb.Message {
 	if len(p.Sinks) == 0 {
-		return j.Output(s)
+		return slices.DeleteFunc(j.Output(s), (*pb.Message).GetRemoveTopic)
 	}
 	var results []*pb.Message
 	for i := range j.parts {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -214,5 +216,45 @@ func TestAClaimOfJSONDoesNotReachTheNextPlugin(t *testing.T) {
 	}
 	if p.become(&pb.Message{}); p.checked != 0 {
 		t.Error("the claim outlived its body")
+	}
+}
+
+// recorded is a topic store that takes everything.
+type recorded []string
+
+func (r *recorded) PaysPerCommit() bool { return false }
+
+func (r *recorded) Publish(_ context.Context, updates []topic.Update) (int, error) {
+	for _, u := range updates {
+		*r = append(*r, fmt.Sprint(u.Path, " ", u.Remove, " ", string(u.Value)))
+	}
+	return len(updates), nil
+}
+
+func TestARemovalPassesLaterConvertersAndSinksBy(t *testing.T) {
+	removes := func(body string) *pb.Outcome {
+		outcome := splits(body)
+		for _, m := range outcome.Messages {
+			if m.Topic = "t"; string(m.Body) == "-" {
+				m.Body, m.RemoveTopic = nil, true
+			}
+		}
+		return outcome
+	}
+	later, sink, topics := &scripted{width: 1, answer: removes}, &scripted{width: 9, answer: takes}, &recorded{}
+	p := newPipeline(&scripted{width: 9, answer: removes}, sink)
+	p.Chain, p.Template = append(p.Chain, NewStage(later)), &pb.Template{}
+
+	jobs := jobsOf("-")
+	finish(p, jobs, Rules{})
+	if _, err := jobs[0].Failure(); err == nil || !strings.Contains(err.Error(), "publishes no topics") {
+		t.Errorf("without topics: %v", err)
+	}
+
+	p.Topics, p.Outputs = topics, append([]string{"topic"}, p.Outputs...)
+	finish(p, jobsOf("a - b", "-", "c"), Rules{})
+	values := []string{"a", "b", "c"}
+	if !slices.Equal(*topics, recorded{"t false a", "t true ", "t false b", "t true ", "t false c"}) || !slices.Equal(later.seen, values) || !slices.Equal(sink.seen, values) {
+		t.Errorf("the topics got %q, the later converter %q and the sink %q", *topics, later.seen, sink.seen)
 	}
 }

@@ -98,8 +98,9 @@ func (p *Pipeline) skipEarlier(j *Job, rules Rules) {
 		}
 		for end := i + run[0]; i < end; i++ {
 			if part := &j.parts[i]; !part.failed() {
-				part.step += reached
-				if rules.Results && len(p.Sinks) > 0 && part.step == p.lastStep() && !part.takeResult(earlier.Results[i]) {
+				if part.step += reached; part.message.RemoveTopic && reached > 0 {
+					part.step = p.lastStep()
+				} else if rules.Results && len(p.Sinks) > 0 && part.step == p.lastStep() && !part.takeResult(earlier.Results[i]) {
 					part.step--
 				}
 			}

@@ -44,7 +44,7 @@ func (p *Pipeline) Try(ctx context.Context, j *Job) []Step {
 		}
 	}
 	if p.Template != nil {
-		p.route(j, Rules{})
+		p.route(j, Rules{trial: true})
 		show("topic")
 	}
 	return steps

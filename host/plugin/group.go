@@ -167,12 +167,15 @@ func (g *Group) vet(outcome *pb.Outcome, produces pb.Type) {
 	}
 	for _, m := range outcome.Messages {
 		if g.kind == pb.Kind_KIND_SINK {
-			m.Type, m.Failure = cmp.Or(m.Type, pb.Type_TYPE_BINARY), nil
+			m.Type, m.Failure, m.RemoveTopic = cmp.Or(m.Type, pb.Type_TYPE_BINARY), nil, false
 		}
 		var reason string
 		switch {
 		case m.Failure != nil:
 			reason = g.reasonOf(m.Failure)
+		case m.RemoveTopic:
+			m.Body, m.Type = nil, pb.Type_TYPE_UNSPECIFIED
+			continue
 		case m.Type < pb.Type_TYPE_STRING || m.Type > pb.Type_TYPE_BINARY:
 			reason = g.Name() + ": it gave a message without a valid type"
 		case produces != pb.Type_TYPE_UNSPECIFIED && m.Type != produces:

@@ -12,7 +12,7 @@ import (
 )
 
 type jqParameters struct {
-	Query    string `json:"query" jsonschema:"required,minLength=1" jsonschema_description:"The jq query. It has no access to the environment or to files. property(NAME) reads a JMS header, property or annotation (null if there is none); properties and fields give the application properties and the AMQP fields as objects. setproperty(NAME; VALUE), where null removes, and settopic(PATH) pass their input on, and apply to the outputs that come of it."`
+	Query    string `json:"query" jsonschema:"required,minLength=1" jsonschema_description:"The jq query. It has no access to the environment or to files. property(NAME) reads a JMS header, property or annotation (null if there is none); properties and fields give the application properties and the AMQP fields as objects. setproperty(NAME; VALUE), where null removes, settopic(PATH) and removetopic pass their input on, and apply to the outputs that come of it. An output of removetopic removes its topic, and goes to no later converter or sink."`
 	RawInput bool   `json:"rawInput" jsonschema_description:"Give the query the body's text as one string, rather than reading it as JSON."`
 	MaxSteps int    `json:"maxSteps" jsonschema:"default=1000000,minimum=1" jsonschema_description:"How much work the query may do on one message, beyond 100 steps for each byte of the body. It ends a query that would never end."`
 }

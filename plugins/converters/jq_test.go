@@ -130,3 +130,10 @@ func BenchmarkJQ(b *testing.B) {
 		}
 	}
 }
+
+func TestJQRemovesTopics(t *testing.T) {
+	got := query(t, `.[] | settopic(.id) | if .done then removetopic end`).Batch(sdktest.JSON(`[{"id":"a","done":true},{"id":"b"}]`))[0]
+	if len(got.Messages) != 2 || !got.Messages[0].RemoveTopic || got.Messages[0].Topic != "a" || got.Messages[1].RemoveTopic {
+		t.Errorf("got %v", got)
+	}
+}

@@ -19,6 +19,7 @@ def properties: _properties($_run);
 def fields: _fields($_run);
 def setproperty($name; $value): _setproperty($_run; $name; $value);
 def settopic($path): _settopic($_run; $path);
+def removetopic: _removetopic($_run);
 .`
 
 func compileWithMessage(query *gojq.Query) (*gojq.Code, error) {
@@ -46,7 +47,8 @@ func compileWithMessage(query *gojq.Query) (*gojq.Code, error) {
 		reader("_properties", 0, func(r *jqRun, _ []any) any { return r.tree(r.edited().Properties()) }),
 		reader("_fields", 0, func(r *jqRun, _ []any) any { return r.tree(r.message.Fields()) }),
 		writer("_setproperty", 2, (*jqRun).setProperty),
-		writer("_settopic", 1, (*jqRun).setTopic))
+		writer("_settopic", 1, (*jqRun).setTopic),
+		writer("_removetopic", 0, (*jqRun).removeTopic))
 }
 
 // jqRun is one query at work on one message.
@@ -151,5 +153,12 @@ func (*jqRun) setTopic(args []any) (edit, error) {
 	return func(m *sdk.Message) int {
 		m.Topic = path
 		return len(path)
+	}, nil
+}
+
+func (*jqRun) removeTopic([]any) (edit, error) {
+	return func(m *sdk.Message) int {
+		m.RemoveTopic()
+		return 0
 	}, nil
 }

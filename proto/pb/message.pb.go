@@ -107,7 +107,10 @@ type Message struct {
 	JsonDepth uint32 `protobuf:"varint,7,opt,name=json_depth,json=jsonDepth,proto3" json:"json_depth,omitempty"`
 	// Only in a converter's answer, for one part of a split: a later converter of the same call has failed this part, and
 	// the other parts go on. It cannot be passing or uncertain; those are failures of the whole outcome.
-	Failure       *Failure `protobuf:"bytes,8,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *Failure `protobuf:"bytes,8,opt,name=failure,proto3" json:"failure,omitempty"`
+	// Only in a converter's answer: the message removes its topic in place of updating it. Its body and type are ignored.
+	// It leaves the chain at once, so no later converter or sink gets it, and a request never has this set.
+	RemoveTopic   bool `protobuf:"varint,9,opt,name=remove_topic,json=removeTopic,proto3" json:"remove_topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +199,13 @@ func (x *Message) GetFailure() *Failure {
 		return x.Failure
 	}
 	return nil
+}
+
+func (x *Message) GetRemoveTopic() bool {
+	if x != nil {
+		return x.RemoveTopic
+	}
+	return false
 }
 
 type Metadata struct {
@@ -749,7 +759,7 @@ var File_message_proto protoreflect.FileDescriptor
 
 const file_message_proto_rawDesc = "" +
 	"\n" +
-	"\rmessage.proto\x12\tsluice.v1\"\x96\x02\n" +
+	"\rmessage.proto\x12\tsluice.v1\"\xb9\x02\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12#\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x0f.sluice.v1.TypeR\x04type\x12!\n" +
@@ -759,7 +769,8 @@ const file_message_proto_rawDesc = "" +
 	"\tsame_body\x18\x06 \x01(\bR\bsameBody\x12\x1d\n" +
 	"\n" +
 	"json_depth\x18\a \x01(\rR\tjsonDepth\x12,\n" +
-	"\afailure\x18\b \x01(\v2\x12.sluice.v1.FailureR\afailure\"\xe4\x04\n" +
+	"\afailure\x18\b \x01(\v2\x12.sluice.v1.FailureR\afailure\x12!\n" +
+	"\fremove_topic\x18\t \x01(\bR\vremoveTopic\"\xe4\x04\n" +
 	"\bMetadata\x12C\n" +
 	"\n" +
 	"properties\x18\x01 \x03(\v2#.sluice.v1.Metadata.PropertiesEntryR\n" +

@@ -106,6 +106,9 @@ func handlesOddBodies(in *Instance, samples []Message) error {
 
 func (in *Instance) wellTyped(outcome Outcome) error {
 	for _, m := range outcome.Messages {
+		if m.RemoveTopic {
+			continue
+		}
 		if declared := in.component.Produces; declared != pb.Type_TYPE_UNSPECIFIED && m.Type != declared {
 			return fmt.Errorf("it declares that it produces %s, and gave %s; set Message.Type", declared.Name(), m.Type.Name())
 		}

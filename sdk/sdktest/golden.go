@@ -76,7 +76,9 @@ func (m Message) String() string {
 		return "failed part: " + m.Err.Error() + "\n"
 	}
 	var text strings.Builder
-	if utf8.ValidString(m.Body) && !strings.ContainsFunc(m.Body, func(r rune) bool { return r < ' ' }) && m.Body == strings.TrimSpace(m.Body) && m.Body != "" {
+	if m.RemoveTopic {
+		text.WriteString("removes the topic\n")
+	} else if utf8.ValidString(m.Body) && !strings.ContainsFunc(m.Body, func(r rune) bool { return r < ' ' }) && m.Body == strings.TrimSpace(m.Body) && m.Body != "" {
 		fmt.Fprintf(&text, "%s %s\n", m.Type.Name(), m.Body)
 	} else {
 		fmt.Fprintf(&text, "%s, quoted %q\n", m.Type.Name(), m.Body)

@@ -16,6 +16,8 @@ type Message struct {
 	Type        sdk.Type
 	ContentType string
 	Topic       string
+	// RemoveTopic is set only in a converter's outcome, by sdk.Message.RemoveTopic. There is no body then.
+	RemoveTopic bool
 
 	Properties  map[string]any
 	Annotations map[string]any
@@ -48,7 +50,7 @@ func (m Message) wire() *pb.Message {
 
 func fromWire(w *pb.Message) Message {
 	return Message{
-		Body: string(w.Body), Type: w.Type, ContentType: w.ContentType, Topic: w.Topic,
+		Body: string(w.Body), Type: w.Type, ContentType: w.ContentType, Topic: w.Topic, RemoveTopic: w.RemoveTopic,
 		Properties: natives(w.Metadata.GetProperties()), Annotations: natives(w.Metadata.GetAnnotations()),
 		Fields: natives(w.Metadata.GetFields()), Headers: natives(w.Metadata.GetHeaders()),
 		Err: fromFailure(w.Failure),
