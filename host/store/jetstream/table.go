@@ -1,11 +1,9 @@
-package cluster
+package jetstream
 
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,12 +15,9 @@ const deletedHeader = "Sluice-Deleted"
 // table is a key-value stream that is read from its leader alone. JetStream's own buckets let any replica answer, and
 // a lease must not be decided on an old answer.
 type table struct {
-	node   *Node
+	client *client
 	name   string
 	config jetstream.StreamConfig
-
-	mu     sync.Mutex
-	stream jetstream.Stream
 }
 
 // row is a key's value, which is nil if there is none, and the sequence that a conditional write must expect.
@@ -31,50 +26,39 @@ type row struct {
 	sequence uint64
 }
 
-func (n *Node) table(name string, life time.Duration) *table {
-	return &table{node: n, name: name, config: jetstream.StreamConfig{
-		Name: n.StreamName(name), Subjects: []string{n.Subject(name, "*")},
+func (c *client) stateTable() *table { return c.table("state", 0) }
+func (c *client) leaseTable() *table { return c.table("leases", 0) }
+func (c *client) hostTable() *table  { return c.table("hosts", heartbeatLife) }
+
+func (c *client) table(name string, life time.Duration) *table {
+	return &table{client: c, name: name, config: jetstream.StreamConfig{
+		Name: c.Stream(name), Subjects: []string{c.Subject(name, "*")},
 		Storage: jetstream.FileStorage, MaxMsgsPerSubject: 1, MaxAge: life, AllowMsgTTL: life == 0,
 	}}
 }
 
 // open creates the stream if it is missing, as it is on a server that has lost its store.
 func (t *table) open(ctx context.Context) (*jetstream.StreamInfo, error) {
-	stream, err := t.node.EnsureStream(ctx, t.config)
-	if err != nil {
-		return nil, err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.stream = stream
-	return stream.CachedInfo(), nil
+	return t.client.ensureStream(ctx, t.config)
 }
 
 func (t *table) subject(key string) string {
-	return t.node.Subject(t.name, "k"+base64.RawURLEncoding.EncodeToString([]byte(key)))
+	return t.client.Subject(t.name, "k"+base64.RawURLEncoding.EncodeToString([]byte(key)))
 }
 
 func (t *table) get(ctx context.Context, key string) (row, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	t.mu.Lock()
-	stream := t.stream
-	t.mu.Unlock()
-	m, err := stream.GetLastMsgForSubject(ctx, t.subject(key))
-	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return row{}, nil
-	case err != nil:
-		return row{}, err
-	case m.Header.Get(deletedHeader) != "":
-		return row{sequence: m.Sequence}, nil
+	m, err := t.client.askLeader(ctx, t.config.Name, lookup{LastFor: t.subject(key)})
+	if err != nil || m.sequence == 0 || m.header.Get(deletedHeader) != "" {
+		return row{sequence: m.sequence}, explain(err)
 	}
-	return row{append([]byte{}, m.Data...), m.Sequence}, nil
+	return row{append([]byte{}, m.data...), m.sequence}, nil
 }
 
 // put writes a value, or deletes the key if that is nil.
 func (t *table) put(ctx context.Context, key string, value []byte, options ...jetstream.PublishOpt) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	m := &nats.Msg{Subject: t.subject(key), Data: value}
 	if value == nil {
@@ -84,23 +68,25 @@ func (t *table) put(ctx context.Context, key string, value []byte, options ...je
 			options = append(options, jetstream.WithMsgTTL(time.Hour))
 		}
 	}
-	ack, err := t.node.js.PublishMsg(ctx, m, options...)
+	ack, err := t.client.js.PublishMsg(ctx, m, options...)
 	if err != nil {
-		return 0, Explain(err)
+		return 0, explain(err)
 	}
 	return ack.Sequence, nil
 }
 
 func (t *table) list(ctx context.Context, prefix string) (map[string][]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*RequestTimeout)
+	listing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// A handle of its own, because Info writes to it.
-	stream, err := t.node.js.Stream(ctx, t.config.Name)
+	handle, err := t.client.js.Stream(listing, t.config.Name)
 	if err != nil {
-		return nil, err
+		return nil, explain(err)
 	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(t.config.Subjects[0]))
+	info, err := handle.Info(listing, jetstream.WithSubjectFilter(t.config.Subjects[0]))
 	if err != nil {
+		return nil, explain(err)
+	}
+	if err := checkFormat(info); err != nil {
 		return nil, err
 	}
 	values := map[string][]byte{}

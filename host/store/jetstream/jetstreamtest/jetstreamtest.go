@@ -1,5 +1,5 @@
-// Package clustertest runs real NATS servers inside a test, as the external cluster of a gateway.
-package clustertest
+// Package jetstreamtest runs real NATS servers inside a test, as the external cluster of a gateway.
+package jetstreamtest
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/store/jetstream"
 )
 
 const patience = time.Minute
@@ -68,18 +68,18 @@ func Cluster(t testing.TB) (servers []*server.Server, url string) {
 	return servers, strings.Join(urls, ",")
 }
 
-// Join adds a host for the length of the test. Without a URL or a data directory it embeds a fresh server.
-func Join(t testing.TB, c cluster.Config) *cluster.Node {
+// Open adds a host for the length of the test. Without a URL it gets a server of its own.
+func Open(t testing.TB, c jetstream.Config) *jetstream.Store {
 	t.Helper()
-	if c.URL == "" && c.DataDir == "" {
-		c.DataDir = t.TempDir()
+	if c.URL == "" {
+		c.URL = Server(t, nil).ClientURL()
 	}
-	n, err := cluster.Join(Context(t), c, hclog.NewNullLogger())
+	s, err := jetstream.Open(Context(t), c, hclog.NewNullLogger())
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(n.Close)
-	return n
+	t.Cleanup(s.Close)
+	return s
 }
 
 // Context ends long after anything in a passing test has.
