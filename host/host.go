@@ -16,7 +16,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/sluice-gateway/sluice/host/api"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/console"
 	"github.com/sluice-gateway/sluice/host/plugin"
@@ -81,21 +80,20 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP) // first and never undone, or a SIGHUP during the start or the drain would kill the host
 
-	limits, nats := settings.Limits, settings.NATS
-	nats.ID, nats.DataDir, nats.MaxPayload = c.ID, settings.DataDir, int(limits.MessageBytes)
-	node, err := cluster.Join(ctx, nats, log.Named("cluster"))
+	kept, closeStore, err := openStore(ctx, c, settings, log)
 	if err != nil {
 		return err
 	}
-	defer node.Close()
+	defer closeStore()
 
-	topics, err := topic.Open(ctx, node, topic.Limits{Topics: limits.Topics, PathBytes: limits.PathBytes, ValueBytes: int(limits.MessageBytes), Depth: limits.Depth}, log.Named("topic"))
+	limits := settings.Limits
+	topics, err := topic.Open(ctx, kept, topic.Limits{Topics: limits.Topics, PathBytes: limits.PathBytes, ValueBytes: int(limits.MessageBytes), Depth: limits.Depth}, log.Named("topic"))
 	if err != nil {
 		return err
 	}
 	defer topics.Close()
 
-	services := service.NewSet(node, topics, secrets, log)
+	services := service.NewSet(kept, topics, secrets, log)
 	options := pluginOptions(settings, log)
 	pluginsChanged := make(chan struct{}, 1)
 	options.DataDir, options.Host, options.OnChange = settings.DataDir, services.Host(), func() {
@@ -111,7 +109,7 @@ func run(ctx context.Context, o Options, c *config.Config, settings config.Host,
 	}
 	defer plugins.Close()
 
-	server, err := api.Listen(api.Options{Services: services, Topics: topics, Node: node, Plugins: plugins, Host: settings, Log: log.Named("api"), Console: console.Handler()})
+	server, err := api.Listen(api.Options{Services: services, Topics: topics, Store: kept, Plugins: plugins, Host: settings, Log: log.Named("api"), Console: console.Handler()})
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-gateway/sluice/host/api"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 // hostsTimeout keeps a topic store that is down from holding up the status, which is needed most just then.
@@ -68,7 +68,7 @@ func (a *app) showAll(ctx context.Context, c *client) error {
 	}
 	brief, cancel := context.WithTimeout(ctx, hostsTimeout)
 	defer cancel()
-	hosts, err := list[cluster.Host](brief, c, request{path: "/hosts"}, "hosts")
+	hosts, err := list[store.Host](brief, c, request{path: "/hosts"}, "hosts")
 	if err != nil {
 		a.warn("sluice: the hosts are not known: %v", err)
 	}

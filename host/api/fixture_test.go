@@ -12,16 +12,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
+	"github.com/sluice-gateway/sluice/host/store"
+	"github.com/sluice-gateway/sluice/host/store/embedded"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -113,13 +115,13 @@ type setup struct {
 func start(t *testing.T, adjust func(*setup)) *fixture {
 	t.Helper()
 	log, dir := hclog.NewNullLogger(), t.TempDir()
-	node := must(cluster.Join(t.Context(), cluster.Config{ID: "test", DataDir: dir, MaxPayload: 16 << 20}, log))
-	t.Cleanup(node.Close)
-	store := must(topic.Open(t.Context(), node, topic.Limits{Topics: 1000, PathBytes: 1024, ValueBytes: 16 << 20, Depth: 200}, log))
-	t.Cleanup(store.Close)
+	kept := must(embedded.Open(embedded.Config{Dir: "store", FS: vfs.NewMem()}, log))
+	t.Cleanup(kept.Close)
+	topics := must(topic.Open(t.Context(), kept, topic.Limits{Topics: 1000, PathBytes: 1024, ValueBytes: 16 << 20, Depth: 200}, log))
+	t.Cleanup(topics.Close)
 
 	s := setup{timing: defaultTiming, services: &services{}}
-	s.Options = Options{Services: s.services, Plugins: s.services, Topics: store, Node: node, Log: log, Host: config.Host{
+	s.Options = Options{Services: s.services, Plugins: s.services, Topics: topics, Store: kept, Log: log, Host: config.Host{
 		Listen: "127.0.0.1:0", DataDir: dir, Limits: config.Limits{Depth: 200},
 		Clients: []config.Client{{Token: clientToken, Services: []string{"orders"}}},
 		Subscribers: []config.Subscriber{
@@ -148,7 +150,7 @@ func must[T any](value T, err error) T {
 }
 
 // publisher gives a function that publishes values of one type to a path.
-func (f *fixture) publisher(name string, p topic.Properties, kind pb.Type) func(path string, values ...string) {
+func (f *fixture) publisher(name string, p store.Properties, kind pb.Type) func(path string, values ...string) {
 	writer := must(f.Topics.Writer(f.t.Context(), name, p, nil))
 	return func(path string, values ...string) {
 		var updates []topic.Update

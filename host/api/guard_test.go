@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice-gateway/sluice/host/config"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -46,7 +47,7 @@ func TestClientIsConfinedToItsServices(t *testing.T) {
 func TestSubscriberIsConfinedToItsSelector(t *testing.T) {
 	t.Parallel()
 	f := start(t, nil)
-	publish := f.publisher("orders", topic.Properties{}, pb.Type_TYPE_STRING)
+	publish := f.publisher("orders", store.Properties{}, pb.Type_TYPE_STRING)
 	publish("payroll/ann", "private")
 	publish("prices/tea", "3")
 

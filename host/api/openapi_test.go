@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/plugin"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 type description struct {
@@ -57,7 +57,7 @@ func TestOpenAPIHasExactlyTheFields(t *testing.T) {
 		}
 	}
 	for name, value := range map[string]any{
-		"Service": Service{}, "Held": Held{}, "Host": cluster.Host{}, "Connection": broker.Status{}, "Plugin": plugin.Binary{},
+		"Service": Service{}, "Held": Held{}, "Host": store.Host{}, "Connection": broker.Status{}, "Plugin": plugin.Binary{},
 		"Component": plugin.Component{}, "Message": Message{}, "Sample": Sample{}, "DeadLetter": DeadLetter{},
 		"Choice": Choice{}, "Progress": Progress{},
 	} {

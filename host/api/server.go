@@ -18,12 +18,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/service"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 )
 
@@ -58,8 +58,8 @@ type Plugins interface {
 // Options are the parts of the host that the API shows.
 type Options struct {
 	Services Services
-	Topics   *topic.Store
-	Node     *cluster.Node
+	Topics   *topic.Tree
+	Store    store.Store
 	Plugins  Plugins
 	// Host has its final Listen and DataDir.
 	Host config.Host

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/archive"
 	"github.com/sluice-gateway/sluice/host/consume"
-	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -135,7 +135,7 @@ func TestLastingCallsOutliveTheTimeLimits(t *testing.T) {
 func TestPaging(t *testing.T) {
 	t.Parallel()
 	f := start(t, nil)
-	publish := f.publisher("orders", topic.Properties{TimeSeries: true}, pb.Type_TYPE_INT64)
+	publish := f.publisher("orders", store.Properties{TimeSeries: true}, pb.Type_TYPE_INT64)
 	publish("a", "1", "2", "9007199254740993")
 	publish("b", "4")
 	publish("c", "5")
@@ -164,7 +164,7 @@ func TestPaging(t *testing.T) {
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	f := start(t, nil)
-	f.publisher("orders", topic.Properties{}, pb.Type_TYPE_STRING)("prices/tea", "3")
+	f.publisher("orders", store.Properties{}, pb.Type_TYPE_STRING)("prices/tea", "3")
 	f.expect(200, "GET /api/v1/topics", f.admin, "")
 	metrics := f.expect(200, "GET /metrics", "", "")
 	f.contains(metrics, `sluice_messages_received_total{service="orders"} 7`, `sluice_service_paused{reason="DISCONNECTED",service="orders"} 1`,

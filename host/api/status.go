@@ -11,14 +11,14 @@ func (s *Server) readiness(c call) error {
 	if !s.Services.Ready() {
 		return refuse(http.StatusServiceUnavailable, "the services are starting or stopping")
 	}
-	if s.Node.Healthy(c.Context()) != nil {
+	if s.Store.Healthy(c.Context()) != nil {
 		return refuse(http.StatusServiceUnavailable, "the topic store does not answer")
 	}
 	return c.json(map[string]string{"status": "ready"})
 }
 
 func (s *Server) hosts(c call) error {
-	hosts, err := s.Node.Hosts(c.Context())
+	hosts, err := s.Store.Hosts(c.Context())
 	if err != nil {
 		return blame(http.StatusServiceUnavailable, err)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/coder/websocket"
 	"pgregory.net/rapid"
 
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -68,7 +69,7 @@ func TestSubscription(t *testing.T) {
 				t.Fatalf("got %q %s, want %q with %s", e.name, e.data, name, part)
 			}
 		}
-		series := topic.Properties{TimeSeries: true, Persistence: topic.Service}
+		series := store.Properties{TimeSeries: true, Persistence: store.Service}
 		publish := f.publisher("orders", series, pb.Type_TYPE_STRING)
 		publish("prices/tea", "one\n\ndata: forged")
 		next := f.subscribe(transport, "selector=prices/tea")
@@ -165,7 +166,7 @@ func TestDeltas(t *testing.T) {
 		values := []string{document(1), document(2), document(3), "4", "5"}
 		for path, want := range map[string][]bool{"any": {false, true, true, false, false}, "whole": make([]bool, 5)} {
 			next := f.subscribe(transport, "deltas=true&selector="+path)
-			f.publisher(path, topic.Properties{ValuesOnly: path == "whole"}, pb.Type_TYPE_JSON)(path, values...)
+			f.publisher(path, store.Properties{ValuesOnly: path == "whole"}, pb.Type_TYPE_JSON)(path, values...)
 			var text []byte
 			for i, value := range values {
 				var isDelta bool

@@ -12,7 +12,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -84,7 +84,7 @@ func TestAdapterFile(t *testing.T) {
 	listener, poller := c.Services[0], c.Services[1]
 	equal(t, listener.SharedConfig, "quay")
 	equal(t, listener.Converters, nil)
-	equal(t, listener.Topic, topic.Properties{})
+	equal(t, listener.Topic, store.Properties{})
 	equal(t, listener.PublicationRetries, 5)
 	equal(t, []time.Duration{listener.RetryInterval, listener.PollInterval, listener.PollTimeout}, []time.Duration{5 * time.Second, 30 * time.Second, 5 * time.Minute})
 	equal(t, parameters(t, listener.Type, open), `{"diffusionTopicTemplate":"ships/${JMSDestination}","sourceName":"arrivals"}`)
@@ -94,7 +94,7 @@ func TestAdapterFile(t *testing.T) {
 	equal(t, poller.Paused, true)
 	equal(t, *poller.Connection.MaxRetries, 0)
 	equal(t, poller.PublicationRetries, 0)
-	equal(t, poller.Topic.Persistence, topic.Session)
+	equal(t, poller.Topic.Persistence, store.Session)
 	equal(t, poller.Converters[0].Name, "$TextMessageToStringConverter")
 	equal(t, poller.FinalConverters[0].Name, "$Object_to_Long")
 	equal(t, poller.Secrets, []string{"crane-pass"})

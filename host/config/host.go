@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -21,7 +20,7 @@ type Host struct {
 	PluginDirs, PluginEnv []string
 	TLS                   *tls.Config
 	// NATS lacks ID, DataDir and MaxPayload, which depend on flags and limits.
-	NATS        cluster.Config
+	NATS        NATS
 	Subscribers []Subscriber
 	Clients     []Client
 	Limits      Limits
@@ -33,6 +32,17 @@ type Host struct {
 
 // Fingerprint changes when anything in the block does, which only a restart applies.
 func (h Host) Fingerprint() string { return h.fingerprint }
+
+// NATS is the external cluster that holds the store. Without a URL the store is embedded, and the last three apply.
+type NATS struct {
+	URL, Username, Password, Token, CredentialsFile string
+	TLS                                             *tls.Config
+	Replicas                                        int
+	Republish                                       bool
+
+	Listen, ListenPassword string
+	MaxStoreBytes          int64
+}
 
 // Subscriber may read the topics that its selector matches.
 type Subscriber struct {
@@ -164,8 +174,8 @@ func (r *reader) subscriber(n *node, keys subscriberKeys) Subscriber {
 	return subscriber
 }
 
-func (r *reader) nats(n *node, keys natsKeys) cluster.Config {
-	c := cluster.Config{
+func (r *reader) nats(n *node, keys natsKeys) NATS {
+	c := NATS{
 		URL:             keys.URL,
 		Username:        keys.Username,
 		Token:           keys.Token,
@@ -181,10 +191,10 @@ func (r *reader) nats(n *node, keys natsKeys) cluster.Config {
 	if keys.URL != "" {
 		c.Password, c.TLS = keys.Password, r.clientTLS(n.objectAt("tls"), keys.TLS)
 		if keys.Listen != "" {
-			r.fault(n.near("listen"), `"listen" opens the embedded server, and "url" replaces that server`, "remove one of the two")
+			r.fault(n.near("listen"), `"listen" is for the embedded store, and "url" replaces that`, "remove one of the two")
 		}
 		if keys.MaxStoreBytes != 0 {
-			r.fault(n.near("maxStoreBytes"), "this applies only to the embedded NATS server", "remove it, and set the limit on the external server")
+			r.fault(n.near("maxStoreBytes"), "this applies only to the embedded store", "remove it, and set the limit on the external server")
 		}
 		return c
 	}

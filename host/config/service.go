@@ -15,7 +15,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/archive"
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/topic"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -31,7 +31,7 @@ type Service struct {
 
 	PublicationRetries                       int
 	RetryInterval, PollInterval, PollTimeout time.Duration
-	Topic                                    topic.Properties
+	Topic                                    store.Properties
 	// OnError is unspecified if the service type decides.
 	OnError         pb.ErrorPolicy
 	DeadLetterQueue string
@@ -104,8 +104,9 @@ type topicKeys struct {
 	Subscription string `json:"timeSeriesSubscriptionRange" jsonschema:"format=public"`
 	ValuesOnly   bool   `json:"publishValuesOnly"`
 	DontRetain   bool   `json:"dontRetainValue"`
-	// Left out, it is no part of the fingerprint, by which stored pauses know their service.
-	OrderBy string `json:"orderBy,omitempty" jsonschema:"format=public"`
+	// Left out, these are no part of the fingerprint, by which stored pauses know their service.
+	ExpireAfter milliseconds `json:"expireAfterMs,omitempty" jsonschema:"minimum=1"`
+	OrderBy     string       `json:"orderBy,omitempty" jsonschema:"format=public"`
 }
 
 // applicationKeys are the keys of "application" that no plugin sees.
@@ -115,7 +116,7 @@ type applicationKeys struct {
 }
 
 var (
-	persistences   = map[string]topic.Persistence{"FULL": topic.Full, "SERVER": topic.Server, "SESSION": topic.Session, "SERVICE": topic.Service}
+	persistences   = map[string]store.Persistence{"FULL": store.Full, "SERVER": store.Server, "SESSION": store.Session, "SERVICE": store.Service}
 	typeConverters = map[string]string{
 		"STRING": "$Object_to_String", "JSON": "$Object_to_JSON", "INT64": "$Object_to_Long",
 		"DOUBLE": "$Object_to_Double", "BINARY": "$Object_to_BINARY",
@@ -197,19 +198,20 @@ func (r *reader) application(s *Service, config *node) (certificates [][]byte) {
 	return keys.Connection.TLS.contents()
 }
 
-func (r *reader) topic(n *node, keys topicKeys) topic.Properties {
+func (r *reader) topic(n *node, keys topicKeys) store.Properties {
 	const remedy = `write it like "limit 100", "last 2H" or both`
-	retained, err := topic.ParseRange(keys.Retained)
+	retained, err := store.ParseRange(keys.Retained)
 	r.check(n.near("timeSeriesRetainedRange"), err, remedy)
-	subscription, err := topic.ParseRange(keys.Subscription)
+	subscription, err := store.ParseRange(keys.Subscription)
 	r.check(n.near("timeSeriesSubscriptionRange"), err, remedy)
-	return topic.Properties{
+	return store.Properties{
 		Persistence:  persistences[keys.Persistence],
 		TimeSeries:   keys.TimeSeries,
 		Retained:     retained,
 		Subscription: subscription,
 		ValuesOnly:   keys.ValuesOnly,
 		DontRetain:   keys.DontRetain,
+		ExpireAfter:  keys.ExpireAfter.duration(),
 		OrderBy:      keys.OrderBy,
 	}
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -67,8 +68,13 @@ type Consumer struct {
 	running bool
 }
 
-// stretches numbers the times between returns of each link of this host.
-var stretches atomic.Uint32
+// stretches numbers the times between returns of each link of this host. It starts anywhere, since a store may keep the
+// numbers of the host before.
+var stretches = func() *atomic.Uint32 {
+	var n atomic.Uint32
+	n.Store(rand.Uint32())
+	return &n
+}()
 
 // Open starts a consumer. It has no credit before Run.
 func (e *Engine) Open(source Source) *Consumer {

@@ -13,10 +13,6 @@ const (
 	outletCount = 3 * pipeline.BatchCount
 	// gatherTime is how long arrivals may gather while the outlet is busy anyway, since a plugin call has one too.
 	gatherTime = 5 * time.Millisecond
-	// Once the outlet has taken busyCount tasks at a time, it may wait up to lingerTime for its next commit to grow. A
-	// lighter flow never waits.
-	busyCount  = pipeline.BatchCount / 4
-	lingerTime = 10 * time.Millisecond
 	// lazyDelay is how long lazy settling may keep a safe message from the broker.
 	lazyDelay = 100 * time.Millisecond
 )
@@ -27,10 +23,10 @@ type outlet struct {
 	tasks []*task
 	bytes int
 	busy  bool
-	// rounds counts the times that it has come back for more, and taken is how many it found the last time.
-	rounds, taken int
-	err           error // nothing may go on after it
-	flushPending  bool
+	// rounds counts the times that it has come back for more.
+	rounds       int
+	err          error // nothing may go on after it
+	flushPending bool
 }
 
 func (o *outlet) full() bool { return len(o.tasks) >= outletCount || o.bytes >= 2*pipeline.BatchBytes }
@@ -84,22 +80,17 @@ func (l *loop) deliverAll() {
 	}
 }
 
-// takeConverted gives all the tasks that wait, unless the last ones have met an error. In a busy flow it first lingers.
+// takeConverted gives all the tasks that wait, unless the last ones have met an error.
 func (l *loop) takeConverted(err error) (tasks []*task) {
-	o, topics := &l.outlet, l.engine.Pipeline.Topics
+	o := &l.outlet
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	defer l.mu.Broadcast()
 	if o.err = err; err != nil {
 		return nil
 	}
-	if o.taken >= busyCount && len(o.tasks) > 0 && topics != nil && topics.PaysPerCommit() {
-		lingering, cancel := context.WithTimeout(l.engine.stopping, lingerTime)
-		defer cancel()
-		_ = l.mu.Wait(lingering, func() bool { return o.full() || l.starved(len(o.tasks)) })
-	}
 	if o.busy = len(o.tasks) > 0; o.busy {
-		tasks, o.tasks, o.bytes, o.taken = o.tasks, nil, 0, len(o.tasks)
+		tasks, o.tasks, o.bytes = o.tasks, nil, 0
 	}
 	return tasks
 }

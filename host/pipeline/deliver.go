@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 )
 
@@ -87,9 +88,9 @@ func numberTurns(jobs []*Job) {
 	}
 }
 
-func (p *Pipeline) orderOf(part *part) topic.Order {
+func (p *Pipeline) orderOf(part *part) store.Order {
 	j := part.job
-	o := topic.Order{Created: j.Origin.Created(), Turn: j.turn, Deliveries: uint32(j.Origin.Deliveries()), Resent: j.resent}
+	o := store.Order{Created: j.Origin.Created(), Turn: j.turn, Deliveries: uint32(j.Origin.Deliveries()), Resent: j.resent}
 	if !j.resent {
 		o.Link = j.Link
 	}

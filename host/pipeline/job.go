@@ -18,7 +18,7 @@ import (
 type Job struct {
 	// Origin is the delivered message.
 	Origin jms.Message
-	// Link is the job's topic.Order.Link.
+	// Link is the job's store.Order.Link.
 	Link uint32
 	// Outdated says that a topic has kept a newer value in place of one of its parts.
 	Outdated bool
@@ -26,7 +26,7 @@ type Job struct {
 	input   *pb.Message  // what enters the chain; nil if the message cannot be read
 	standIn *pb.Metadata // set if input is one part of the delivery, made by a service plugin
 	key     string       // made when first needed
-	turn    int64        // its topic.Order.Turn
+	turn    int64        // its store.Order.Turn
 	resent  bool
 	earlier *Progress // from before it was delivered again, until its parts have taken that over
 

@@ -25,7 +25,6 @@ const (
 // Topics is where a service publishes, as [topic.Writer] does.
 type Topics interface {
 	Publish(ctx context.Context, updates []topic.Update) (stored int, err error)
-	PaysPerCommit() bool
 }
 
 // Pipeline is the way of one service's messages. It is safe for concurrent use on different jobs.

@@ -98,7 +98,7 @@ func (s *Set) command(ctx context.Context, name string, edit func(*service, *lif
 		if err := edit(service, &c); err != nil {
 			return err
 		}
-		return controls.put(ctx, s.node.State(), name, c)
+		return controls.put(ctx, s.store, name, c)
 	})
 	if err != nil {
 		return Status{}, err
@@ -148,7 +148,7 @@ func (s *Set) Put(ctx context.Context, name string, document []byte) (Status, er
 		} else if service.Connection == nil && s.shared[service.SharedConfig] == nil {
 			return errorf(ErrInvalid, "there is no shared configuration %q; add it first", service.SharedConfig)
 		}
-		return addedServices.put(ctx, s.node.State(), name, service.Document)
+		return addedServices.put(ctx, s.store, name, service.Document)
 	})
 	if err != nil {
 		return Status{}, err
@@ -188,7 +188,7 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 		if err := s.mayEdit(name); err != nil {
 			return err
 		}
-		return addedServices.remove(ctx, s.node.State(), name)
+		return addedServices.remove(ctx, s.store, name)
 	})
 	if err != nil {
 		return err
@@ -203,8 +203,9 @@ func (s *Set) Remove(ctx context.Context, name string, unsubscribe bool) error {
 
 // HasShared tells whether a shared configuration of that name has been added through the API.
 func (s *Set) HasShared(ctx context.Context, name string) (bool, error) {
-	stored, err := s.node.State().Get(ctx, string(addedShared)+name)
-	return stored != nil, unavailable(err)
+	key := string(addedShared) + name
+	stored, err := s.store.List(ctx, key)
+	return stored[key] != nil, unavailable(err)
 }
 
 // PutShared adds or replaces a shared configuration. The services that use it reconnect.
@@ -220,7 +221,7 @@ func (s *Set) PutShared(ctx context.Context, name string, document []byte) error
 		if shared.Name != name {
 			return errorf(ErrInvalid, "the shared configuration is named %q in the document and %q in the request", shared.Name, name)
 		}
-		return addedShared.put(ctx, s.node.State(), name, shared.Document)
+		return addedShared.put(ctx, s.store, name, shared.Document)
 	})
 }
 
@@ -240,7 +241,7 @@ func (s *Set) RemoveShared(ctx context.Context, name string) error {
 		} else if !exists {
 			return errorf(ErrNotFound, "there is no shared configuration %q", name)
 		}
-		return addedShared.remove(ctx, s.node.State(), name)
+		return addedShared.remove(ctx, s.store, name)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/sluice-gateway/sluice/host/lifecycle"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 // filedFlag is up while any host has a service in its configuration file.
@@ -17,7 +18,7 @@ func (s *service) takeLease(ctx context.Context) (err error) {
 	if s.lease != nil && !closed(s.lease.Lost()) {
 		return nil
 	}
-	if s.lease, err = s.set.node.TryAcquire(ctx, s.leaseName()); s.lease != nil || err != nil {
+	if s.lease, err = s.set.store.TryAcquire(ctx, s.leaseName()); s.lease != nil || err != nil {
 		return err
 	}
 	s.log.Info("on standby while another host runs it")
@@ -28,7 +29,7 @@ func (s *service) takeLease(ctx context.Context) (err error) {
 }
 
 func (s *service) AwaitLease(ctx context.Context) (err error) {
-	if s.lease, err = s.set.node.Acquire(ctx, s.leaseName()); err != nil {
+	if s.lease, err = store.Acquire(ctx, s.set.store, s.leaseName()); err != nil {
 		return err
 	}
 	// The last holder may have let go for a pause that this host has yet to hear of.
@@ -46,10 +47,10 @@ func (s *service) yieldLease() {
 
 // forget ends the pause and the passing subscription of a removed service, unless another host's file still has it.
 func (s *service) forget() {
-	node, name, last := s.set.node, s.config.Name, false
+	kept, name, last := s.set.store, s.config.Name, false
 	s.tidy("asking the other hosts", func(ctx context.Context) error {
-		err := node.Refresh(ctx)
-		last = err == nil && !node.Flagged(filedFlag(name))
+		err := kept.Refresh(ctx)
+		last = err == nil && !kept.Flagged(filedFlag(name))
 		return err
 	})
 	if !last {
@@ -59,6 +60,6 @@ func (s *service) forget() {
 		s.tidy("ending the subscription", s.unsubscribe)
 	}
 	s.tidy("forgetting the pause", func(ctx context.Context) error {
-		return cmp.Or(controls.remove(ctx, node.State(), name), faults.remove(ctx, node.State(), name), notes.remove(ctx, node.State(), name))
+		return cmp.Or(controls.remove(ctx, kept, name), faults.remove(ctx, kept, name), notes.remove(ctx, kept, name))
 	})
 }

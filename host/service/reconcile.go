@@ -94,11 +94,9 @@ func (s *Set) catchUp(ctx context.Context) error {
 func (s *Set) change(ctx context.Context, write func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if !s.node.OwnsStore() {
-		// The change may build on one that another host has only just made.
-		if err := s.reconcile(ctx, s.file(), nil); err != nil {
-			return err
-		}
+	// The change may build on one that another host has only just made.
+	if err := s.reconcile(ctx, s.file(), nil); err != nil {
+		return err
 	}
 	if err := write(); err != nil {
 		return err
@@ -112,7 +110,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, begun pendingAsse
 	if s.closed {
 		return errorf(ErrUnavailable, "the host is shutting down")
 	}
-	state, err := s.node.State().List(ctx, "")
+	state, err := s.store.List(ctx, "")
 	if err != nil {
 		return unavailable(err)
 	}
@@ -147,7 +145,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, begun pendingAsse
 
 	for _, old := range before {
 		if successor := services[old.config.Name]; successor == nil {
-			s.node.SetFlag(filedFlag(old.config.Name), false)
+			s.store.SetFlag(filedFlag(old.config.Name), false)
 			old.machine.Send(lifecycle.End{Why: errRemoved})
 			s.removed[old.config.Name] = old
 		} else if successor != old {
@@ -156,7 +154,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, begun pendingAsse
 	}
 	s.retire(before, sharedBefore)
 	for _, service := range started {
-		s.node.SetFlag(filedFlag(service.config.Name), !service.config.FromAPI)
+		s.store.SetFlag(filedFlag(service.config.Name), !service.config.FromAPI)
 		go service.live()
 	}
 	return nil

@@ -10,10 +10,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/lifecycle"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -74,7 +74,7 @@ func (f storedFault) of(c *config.Service) *lifecycle.Fault {
 
 // noteStore is the consume.Store of one service.
 type noteStore struct {
-	state   *cluster.State
+	state   store.State
 	service string
 }
 
@@ -90,20 +90,16 @@ type record[T any] struct {
 	Value  T   `json:"value"`
 }
 
-func (t table[T]) put(ctx context.Context, state *cluster.State, name string, value T) error {
-	data, err := json.Marshal(record[T]{recordFormat, value})
-	if err != nil {
-		return err
-	}
-	return unavailable(state.Put(ctx, string(t)+name, data))
+func (t table[T]) put(ctx context.Context, state store.State, name string, value T) error {
+	return unavailable(state.Update(ctx, string(t)+name, func([]byte) ([]byte, error) { return json.Marshal(record[T]{recordFormat, value}) }))
 }
 
-func (t table[T]) remove(ctx context.Context, state *cluster.State, name string) error {
-	return unavailable(state.Delete(ctx, string(t)+name))
+func (t table[T]) remove(ctx context.Context, state store.State, name string) error {
+	return unavailable(state.Update(ctx, string(t)+name, func([]byte) ([]byte, error) { return nil, nil }))
 }
 
 // update replaces a record, or the zero value if there is none, with no other write in between. edit says whether to keep one.
-func (t table[T]) update(ctx context.Context, state *cluster.State, name string, edit func(T) (T, bool)) error {
+func (t table[T]) update(ctx context.Context, state store.State, name string, edit func(T) (T, bool)) error {
 	key := string(t) + name
 	return unavailable(state.Update(ctx, key, func(data []byte) (_ []byte, err error) {
 		var value T

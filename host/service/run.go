@@ -96,7 +96,7 @@ func (s *service) newEngine(ctx context.Context, a *Assembly) (*consume.Engine, 
 	}
 	c := consume.Config{
 		Service: s.config, Limits: s.limits, Pipeline: p, Policy: cmp.Or(s.config.OnError, a.Plan.OnError, pb.ErrorPolicy_ERROR_POLICY_PAUSE),
-		Tracker: a.tracker, Broker: s.connection.client, Room: int(s.share()), Alone: a.Plan.Exclusive || s.set.node.OwnsStore(),
+		Tracker: a.tracker, Broker: s.connection.client, Room: int(s.share()), Alone: a.Plan.Exclusive,
 		Monitor: s.monitor, Notes: s.notes, Redact: s.set.Redact,
 	}
 	if a.archive != nil {
@@ -142,7 +142,7 @@ func (s *service) Stop() error {
 	if fault.Held != nil {
 		// Before the lease is given up, so that its next holder finds the pause.
 		s.tidy("storing the pause", func(ctx context.Context) error {
-			return faults.put(ctx, s.set.node.State(), s.config.Name, storedFaultOf(fault, s.config))
+			return faults.put(ctx, s.set.store, s.config.Name, storedFaultOf(fault, s.config))
 		})
 	}
 	return fault
@@ -154,7 +154,7 @@ func (s *service) removeClearedFault(ctx context.Context) error {
 	if cleared == nil {
 		return nil
 	}
-	return faults.update(ctx, s.set.node.State(), s.config.Name, func(f storedFault) (storedFault, bool) {
+	return faults.update(ctx, s.set.store, s.config.Name, func(f storedFault) (storedFault, bool) {
 		return f, f.Text != "" && !cleared.Is(f.of(s.config))
 	})
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/failure"
 	"github.com/sluice-gateway/sluice/host/lifecycle"
 	"github.com/sluice-gateway/sluice/host/steering"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 )
 
@@ -50,7 +50,7 @@ type service struct {
 
 	// Only the worker uses these.
 	begun   *pendingAssembly // by whoever checked the configuration; nil once it is taken over
-	lease   *cluster.Lease   // nil unless the service is exclusive and this host took it last
+	lease   store.Lease      // nil unless the service is exclusive and this host took it last
 	trouble troubleLog
 }
 
@@ -80,7 +80,7 @@ func (s *Set) newService(c *config.Config, w wanted, shared *connection, predece
 		service.monitor, service.notes, service.predecessor = predecessor.monitor, predecessor.notes, predecessor.done
 	} else {
 		service.monitor = &consume.Monitor{Log: log, Latency: s.latency.WithLabelValues(w.Name), Changed: func() { s.outageChanged(w.Name) }}
-		service.notes = &consume.Notes{Store: noteStore{s.node.State(), w.Name}}
+		service.notes = &consume.Notes{Store: noteStore{s.store, w.Name}}
 	}
 	return service
 }

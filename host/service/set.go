@@ -17,7 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice-gateway/sluice/host/broker"
-	"github.com/sluice-gateway/sluice/host/cluster"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/consume"
 	"github.com/sluice-gateway/sluice/host/deadletter"
@@ -25,6 +24,7 @@ import (
 	"github.com/sluice-gateway/sluice/host/plugin"
 	"github.com/sluice-gateway/sluice/host/secret"
 	"github.com/sluice-gateway/sluice/host/steering"
+	"github.com/sluice-gateway/sluice/host/store"
 	"github.com/sluice-gateway/sluice/host/topic"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
@@ -59,8 +59,8 @@ const (
 
 // Set is the services of one host.
 type Set struct {
-	node     *cluster.Node
-	topics   *topic.Store
+	store    store.Store
+	topics   *topic.Tree
 	plugins  *plugin.Registry
 	secrets  *secret.Set
 	log      hclog.Logger
@@ -87,9 +87,9 @@ type Set struct {
 }
 
 // NewSet makes a set with no services. Plugins need its Host before it can have them, so Start comes separately.
-func NewSet(node *cluster.Node, topics *topic.Store, secrets *secret.Set, log hclog.Logger) *Set {
+func NewSet(kept store.Store, topics *topic.Tree, secrets *secret.Set, log hclog.Logger) *Set {
 	s := &Set{
-		node: node, topics: topics, secrets: secrets, log: log, steering: &steering.Server{Announce: node.Announce},
+		store: kept, topics: topics, secrets: secrets, log: log, steering: &steering.Server{Announce: kept.Announce},
 		services: map[string]*service{}, removed: map[string]*service{}, shared: map[string]*connection{},
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "sluice_service_latency_seconds",
@@ -107,12 +107,12 @@ func (s *Set) Host() pb.HostServer { return s.steering }
 // Start runs the services of the file and those added through the API, and follows what other hosts change.
 func (s *Set) Start(ctx context.Context, plugins *plugin.Registry, c *config.Config) error {
 	s.plugins = plugins
-	changes, err := s.node.State().Watch(s.ctx)
+	changes, err := s.store.Watch(s.ctx)
 	if err != nil {
 		return err
 	}
 	var refused error
-	err = s.node.Insist(ctx, func() error {
+	err = store.Await(ctx, s.log, func() error {
 		if refused = s.Apply(ctx, c); errors.Is(refused, ErrUnavailable) {
 			return refused
 		}

@@ -56,6 +56,9 @@ func (s *service) status() Status {
 		status.Source, status.HasDeadLetters = a.Plan.Source.GetName(), a.Plan.Source != nil
 	}
 	held, long, holding := s.monitor.Holding()
+	if stalled := s.set.store.Stalled(); stalled != nil && holding == nil && status.InFlight > 0 {
+		long, holding = true, stalled
+	}
 	refused := failure.KindOf(state.Trouble) == failure.Refusal
 	if state.Requested() {
 		status.PauseReasons = append(status.PauseReasons, Requested)

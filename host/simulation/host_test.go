@@ -178,7 +178,7 @@ func (h *host) Update(ctx context.Context, edit func([]*consume.Note) []*consume
 	return err
 }
 
-// Publish and PaysPerCommit are the pipeline.Topics.
+// Publish is the pipeline.Topics.
 func (h *host) Publish(ctx context.Context, updates []topic.Update) (stored int, err error) {
 	for stored < len(updates) && err == nil {
 		err = h.call(ctx, "topic", func() {
@@ -189,8 +189,6 @@ func (h *host) Publish(ctx context.Context, updates []topic.Update) (stored int,
 	}
 	return stored, err
 }
-
-func (h *host) PaysPerCommit() bool { return true }
 
 // component is the converter, which splits a body at its spaces, or a sink. A document that ends in "!" and a component's
 // name is bad there, and one with "?" fails there in a way that may not be its own fault.

@@ -7,6 +7,10 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/sluice-gateway/sluice/host/failure"
 )
 
 // ErrClosed ends whatever is under way when the store closes.
@@ -111,6 +115,25 @@ func Acquire(ctx context.Context, hosts Hosts, name string) (Lease, error) {
 			return nil, ctx.Err()
 		case <-changed:
 		case <-retry:
+		}
+	}
+}
+
+// Await repeats a step of starting up until the store answers, refuses for good, or ctx ends.
+func Await(ctx context.Context, log hclog.Logger, step func() error) error {
+	for told := ""; ; {
+		err := step()
+		if err == nil || failure.KindOf(err) == failure.Refusal {
+			return err
+		}
+		if err.Error() != told && ctx.Err() == nil {
+			told = err.Error()
+			log.Warn("waiting for the store", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(time.Second / 2):
 		}
 	}
 }

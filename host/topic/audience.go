@@ -13,7 +13,7 @@ const (
 	stallTime      = 30 * time.Second
 )
 
-// audience is the subscriptions with one scope, for which an event is matched once. All here needs Store.mu.
+// audience is the subscriptions with one scope, for which an event is matched once. All here needs Tree.mu.
 type audience struct {
 	scope   Scope
 	members []*Subscription
@@ -26,28 +26,28 @@ type parcel struct {
 	weight int
 }
 
-func (s *Store) join(sub *Subscription, scope Scope) {
-	i := slices.IndexFunc(s.audiences, func(a *audience) bool {
+func (t *Tree) join(sub *Subscription, scope Scope) {
+	i := slices.IndexFunc(t.audiences, func(a *audience) bool {
 		return slices.EqualFunc(a.scope, scope, func(a, b *Selector) bool { return a.text == b.text })
 	})
 	if i < 0 {
-		i, s.audiences = len(s.audiences), append(s.audiences, &audience{scope: scope})
+		i, t.audiences = len(t.audiences), append(t.audiences, &audience{scope: scope})
 	}
-	sub.audience = s.audiences[i]
+	sub.audience = t.audiences[i]
 	sub.audience.members = append(sub.audience.members, sub)
 }
 
-func (s *Store) part(sub *Subscription) {
+func (t *Tree) part(sub *Subscription) {
 	a := sub.audience
 	if a.members = slices.DeleteFunc(a.members, func(other *Subscription) bool { return other == sub }); len(a.members) == 0 {
-		s.audiences = slices.DeleteFunc(s.audiences, func(other *audience) bool { return other == a })
+		t.audiences = slices.DeleteFunc(t.audiences, func(other *audience) bool { return other == a })
 	}
 }
 
 // offer sets an event aside for each audience of a path. It is made only if there is one.
-func (s *Store) offer(path string, create func() *Event) {
+func (t *Tree) offer(path string, create func() *Event) {
 	var e *Event
-	for _, a := range s.audiences {
+	for _, a := range t.audiences {
 		if !inScope(a.scope, path) {
 			continue
 		}
@@ -60,9 +60,9 @@ func (s *Store) offer(path string, create func() *Event) {
 }
 
 // deliver hands over what was offered. It never waits for a subscriber.
-func (s *Store) deliver() {
+func (t *Tree) deliver() {
 	var slow []*Subscription
-	for _, a := range s.audiences {
+	for _, a := range t.audiences {
 		if len(a.offered.events) == 0 {
 			continue
 		}
@@ -75,16 +75,16 @@ func (s *Store) deliver() {
 	}
 	for _, sub := range slow {
 		sub.end(ErrTooSlow)
-		s.part(sub)
+		t.part(sub)
 	}
 }
 
-func (s *Store) endSubscriptions(why error) {
-	for _, a := range s.audiences {
+func (t *Tree) endSubscriptions(why error) {
+	for _, a := range t.audiences {
 		for _, sub := range a.members {
 			sub.end(why)
 		}
 		a.members = nil
 	}
-	s.audiences = nil
+	t.audiences = nil
 }

@@ -5,163 +5,150 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 const (
-	maxBatchBytes = 32 << 20
-	commitTimeout = 2 * cluster.RequestTimeout
+	commitBytes = 32 << 20
+	// abandonTime is how long a caller that has given up still waits for a commit that has begun. Without its outcome, the
+	// updates are written again.
+	abandonTime = 15 * time.Second
 )
 
-// request is a run of records that is committed together.
+// request is a writer's updates, or else topics to remove, that go into one commit.
 type request struct {
-	records []record
-	fence   *fence
-	// writer is nil for a removal. admitted is what it has asked for, of which records may become a part.
-	writer   *Writer
-	admitted []record
-	// taken is set by the committer, or by a caller that gives up first. The records belong to whoever set it.
-	taken atomic.Bool
-	done  chan error
+	writer  *Writer
+	updates []Update
+	bytes   int
+	// doomed are removed unless they have been updated since.
+	doomed []store.Entry
+
+	// taken counts the updates that are dealt with, and refused is why the next is bad. outdated has some of their indexes.
+	taken    int
+	refused  error
+	outdated []int
+
+	// claimed is set by the committer, or by a caller that gives up first.
+	claimed atomic.Bool
+	done    chan error
 }
 
-func (r *request) bytes() (n int) {
-	for i := range r.records {
-		n += r.records[i].size
+func (r *request) count() int { return len(r.updates) + len(r.doomed) }
+
+// committer makes the commits of one log, one at a time.
+type committer struct {
+	tree     *Tree
+	log      store.Log
+	limit    int // of records in a commit
+	requests chan *request
+	draft    draft
+}
+
+func (t *Tree) committer(log store.Log) *committer {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.committers[log]
+	if c == nil {
+		c = &committer{tree: t, log: log, limit: t.store.Limits().Records, requests: make(chan *request, 1024), draft: draft{tree: t, latest: map[string]int{}}}
+		t.committers[log] = c
+		go c.run() // Close does not wait for it, since a disk that is full may keep it for ever
 	}
-	return n
+	return c
 }
 
-// submit waits for a request to be committed. Once that has begun it is not cut short, so that the caller learns the
-// outcome and has its buffers back.
-func (st *stream) submit(ctx context.Context, r *request) error {
-	if err := ctx.Err(); err != nil {
+// submit waits for a request to be committed.
+func (c *committer) submit(ctx context.Context, r *request) error {
+	if err := ctx.Err(); err != nil || r.count() == 0 {
 		return err
 	}
 	r.done = make(chan error, 1)
-	life := st.store.life
-	for queue := st.requests; ; queue = nil {
+	answer := func(err error) error {
+		for _, i := range r.outdated {
+			r.updates[i].Outdated = err == nil
+		}
+		return err
+	}
+	for queue := c.requests; ; queue = nil {
 		var err error
 		select {
 		case queue <- r:
 			continue
 		case err = <-r.done:
-			return err
+			return answer(err)
 		case <-ctx.Done():
 			err = ctx.Err()
-		case <-life.Done():
-			err = ErrClosed
+		case <-c.tree.life.Done():
+			err = store.ErrClosed
 		}
-		if r.taken.Swap(true) {
-			return <-r.done
+		if !r.claimed.Swap(true) || c.tree.store.Stalled() != nil {
+			return err
 		}
-		return err
+		select {
+		case err = <-r.done:
+			return answer(err)
+		case <-time.After(abandonTime):
+			return err
+		}
 	}
 }
 
-// commitLoop merges whatever waits into one batch, so batches grow by themselves while the one before is synced.
-func (st *stream) commitLoop() {
+// run merges whatever waits into one commit, so commits grow by themselves while the one before is synced.
+func (c *committer) run() {
 	var next *request
 	for {
 		if next == nil {
 			select {
-			case <-st.store.life.Done():
+			case <-c.tree.life.Done():
 				return
-			case next = <-st.requests:
+			case next = <-c.requests:
 			}
-			if next.taken.Swap(true) {
+			if next.claimed.Swap(true) {
 				next = nil
 				continue
 			}
 		}
-		batch, count, bytes := []*request{next}, len(next.records), next.bytes()
-		for next = nil; next == nil && len(st.requests) > 0; {
-			r := <-st.requests
-			if r.taken.Swap(true) {
+		batch, count, bytes := []*request{next}, next.count(), next.bytes
+		for next = nil; next == nil && len(c.requests) > 0; {
+			r := <-c.requests
+			if r.claimed.Swap(true) {
 				continue
 			}
-			if count, bytes = count+len(r.records), bytes+r.bytes(); count > st.store.node.MaxBatch() || bytes > maxBatchBytes {
+			if count, bytes = count+r.count(), bytes+r.bytes; count > c.limit || bytes > commitBytes {
 				next = r
 			} else {
 				batch = append(batch, r)
 			}
 		}
-		st.answer(batch)
+		c.answer(batch)
 	}
 }
 
 // answer commits a batch and answers its requests.
-func (st *stream) answer(batch []*request) {
-	bytes := 0
-	for _, r := range batch {
-		bytes += r.bytes()
+func (c *committer) answer(batch []*request) {
+	err := c.commit(batch)
+	for errors.Is(err, store.ErrConflict) && c.tree.life.Err() == nil {
+		err = c.commit(batch)
 	}
-	ctx, cancel := context.WithTimeout(st.store.life, commitTimeout+transferTime(bytes))
-	defer cancel()
-	err := st.commit(ctx, batch)
-	// Neither of the faults that are tried again here has stored anything.
-	if errors.Is(err, nats.ErrNoResponders) && st.open(ctx) == nil {
-		err = st.commit(ctx, batch)
-	}
-	if cluster.IsConflict(err) && len(batch) > 1 {
+	if errors.Is(err, store.ErrFenced) && len(batch) > 1 {
 		for i := range batch {
-			st.answer(batch[i : i+1])
+			c.answer(batch[i : i+1])
 		}
 		return
 	}
-	for r := batch[0]; (r.fence != nil || r.writer != nil) && cluster.IsConflict(err); {
-		if r.fence != nil {
-			err = r.fence.raise(ctx)
-		} else {
-			err = st.catchUpWith(ctx, r)
-		}
-		if err == nil {
-			err = st.commit(ctx, batch)
-		}
-	}
 	if err != nil {
-		err = fmt.Errorf("store topics: %w", cluster.Explain(err))
-		if st.store.node.OwnsStore() {
-			// Some of it may be stored, and no feed will say so. If this fails too, the next commit finds the gap.
-			_ = st.open(st.store.life)
-		}
+		err = fmt.Errorf("store topics: %w", err)
 	}
 	for _, r := range batch {
 		r.done <- err
 	}
 }
 
-func (st *stream) commit(ctx context.Context, batch []*request) error {
-	if batch = st.arrange(batch); len(batch) == 0 {
-		return nil
-	}
-	last, err := st.send(ctx, batch)
-	if err != nil {
+func (c *committer) commit(batch []*request) error {
+	defer c.draft.clear()
+	if err := c.draft.decide(batch); err != nil || len(c.draft.records) == 0 {
 		return err
 	}
-	sequence := last - uint64(written(batch...))
-	for _, r := range batch {
-		sequence += uint64(written(r))
-		if run := numbered(r.records, sequence); st.store.feed == nil {
-			st.hear(run)
-		} else {
-			st.rememberOwn(run)
-		}
-	}
-	return nil
-}
-
-// written counts the records that go into the stream.
-func written(batch ...*request) (n int) {
-	for _, r := range batch {
-		for i := range r.records {
-			if !r.records[i].superseded {
-				n++
-			}
-		}
-	}
-	return n
+	return c.tree.store.Commit(c.tree.life, c.log, c.draft.records)
 }

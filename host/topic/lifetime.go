@@ -1,12 +1,13 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/sluice-gateway/sluice/proto/pb"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 // takeoverTime is how long the topics of a service that no host runs wait for a host that is just starting it.
@@ -28,169 +29,128 @@ func runningFlag(service string) string { return "running " + service } // its S
 func presentFlag(service string) string { return "present " + service } // its SESSION topics stay
 
 // StandBy keeps a service's topics for this host, which waits to take the service over, until Leave.
-func (s *Store) StandBy(service string) {
-	s.tenancy.Lock()
-	defer s.tenancy.Unlock()
-	s.node.SetFlag(presentFlag(service), true)
-	s.node.SetFlag(runningFlag(service), true)
-}
-
-// SetLive says whether this host is feeding a service's topics. They are stale while no host is.
-func (s *Store) SetLive(service string, live bool) {
-	s.node.SetFlag(liveFlag(service), live)
-	s.noticeLiveness()
-}
-
-// noticeLiveness tells subscribers of the services that have gone stale or live.
-func (s *Store) noticeLiveness() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	changed := map[string]Kind{}
-	for service, o := range s.owners {
-		if stale := !s.node.Flagged(liveFlag(service)); stale != o.stale {
-			if o.stale, changed[service] = stale, Live; stale {
-				changed[service] = Stale
-			}
-		}
-	}
-	if len(changed) == 0 || len(s.audiences) == 0 {
-		return
-	}
-	for _, e := range s.topics {
-		if !e.exists() || !e.stored {
-			continue
-		}
-		if kind, ok := changed[e.origin.service]; ok {
-			s.offer(e.path, func() *Event { return &Event{Kind: kind, Path: e.path} })
-		}
-	}
-	s.deliver()
+func (t *Tree) StandBy(service string) {
+	t.tenancy.Lock()
+	defer t.tenancy.Unlock()
+	t.store.SetFlag(presentFlag(service), true)
+	t.store.SetFlag(runningFlag(service), true)
 }
 
 // Leave removes the topics that the persistence policy ties to a service, unless another host still runs it. Those
 // that stay go stale. If it fails, the store removes them later by itself.
-func (s *Store) Leave(ctx context.Context, service string, why Departure) error {
-	s.tenancy.Lock()
-	defer s.tenancy.Unlock()
-	defer s.noticeLiveness()
-	s.node.SetFlag(liveFlag(service), false)
-	s.node.SetFlag(runningFlag(service), false)
-	s.node.SetFlag(presentFlag(service), why == ServicePaused)
-	if err := s.synchronize(ctx); err != nil || !slices.Contains(s.fleetingServices(), service) {
+func (t *Tree) Leave(ctx context.Context, service string, why Departure) error {
+	t.tenancy.Lock()
+	defer t.tenancy.Unlock()
+	t.SetLive(service, false)
+	t.store.SetFlag(runningFlag(service), false)
+	t.store.SetFlag(presentFlag(service), why == ServicePaused)
+	if err := t.store.Sync(ctx); err != nil || !slices.ContainsFunc(t.store.Origins(), t.unkept(service)) {
 		return err
 	}
 	if why == HostStopped {
 		// Another host may be just starting the service. If it is not, it will sweep.
-		if hosts, err := s.node.Hosts(ctx); err != nil || len(hosts) > 1 {
+		if hosts, err := t.store.Hosts(ctx); err != nil || len(hosts) > 1 {
 			return err
 		}
 	}
-	if err := s.node.Refresh(ctx); err != nil {
+	if err := t.store.Refresh(ctx); err != nil {
 		return err
 	}
-	return s.remove(ctx, nil, s.unkept(service))
+	return t.removeOrigins(ctx, t.unkept(service))
 }
 
-// unkept picks the topics of a service that no host's flag keeps.
-func (s *Store) unkept(service string) func(*entry) bool {
-	running, present := s.node.Flagged(runningFlag(service)), s.node.Flagged(presentFlag(service))
-	return func(e *entry) bool {
-		o := e.origin
-		return o.service == service && (o.Persistence == Service && !running || o.Persistence == Session && !present)
+// unkept picks the origins of a service's topics that no host's flag keeps.
+func (t *Tree) unkept(service string) func(*store.Origin) bool {
+	running, present := t.store.Flagged(runningFlag(service)), t.store.Flagged(presentFlag(service))
+	return func(o *store.Origin) bool {
+		return o.Service == service && (o.Persistence == store.Service && !running || o.Persistence == store.Session && !present)
 	}
 }
 
-func (s *Store) fleetingServices() (services []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for service, o := range s.owners {
-		if o.bySession+o.byService > 0 {
-			services = append(services, service)
-		}
-	}
-	return services
-}
+func endsWithService(o *store.Origin) bool { return o.Persistence >= store.Session }
 
 // sweepLastSession removes what a gateway left behind when its last host crashed.
-func (s *Store) sweepLastSession(ctx context.Context) error {
-	if len(s.fleetingServices()) == 0 {
+func (t *Tree) sweepLastSession(ctx context.Context) error {
+	if !slices.ContainsFunc(t.store.Origins(), endsWithService) {
 		return nil
 	}
-	if alone, err := s.node.Alone(ctx); !alone {
+	if alone, err := t.store.Alone(ctx); !alone {
 		return err
 	}
-	return s.remove(ctx, nil, func(e *entry) bool { return e.origin.Persistence >= Session })
+	return t.removeOrigins(ctx, endsWithService)
 }
 
 // sweep removes the topics of services whose last host has crashed.
-func (s *Store) sweep(ctx context.Context) error {
-	abandoned := s.abandonedServices()
+func (t *Tree) sweep(ctx context.Context) error {
+	abandoned := t.abandonedServices()
 	if len(abandoned) == 0 {
 		return nil
 	}
-	s.tenancy.Lock()
-	defer s.tenancy.Unlock()
+	t.tenancy.Lock()
+	defer t.tenancy.Unlock()
 	// The flags that this host has heard may be old.
-	if err := s.node.Refresh(ctx); err != nil {
+	if err := t.store.Refresh(ctx); err != nil {
 		return err
 	}
 	for _, service := range abandoned {
-		if err := s.remove(ctx, nil, s.unkept(service)); err != nil {
+		if err := t.removeOrigins(ctx, t.unkept(service)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Store) abandonedServices() (services []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for service, o := range s.owners {
-		switch {
-		case (o.byService == 0 || s.node.Flagged(runningFlag(service))) && (o.bySession == 0 || s.node.Flagged(presentFlag(service))):
-			o.abandoned = time.Time{}
-		case o.abandoned.IsZero():
-			o.abandoned = time.Now()
-		case time.Since(o.abandoned) > takeoverTime:
-			services = append(services, service)
+func (t *Tree) abandonedServices() (services []string) {
+	since := map[string]time.Time{}
+	for _, o := range t.store.Origins() {
+		if _, seen := since[o.Service]; !seen && endsWithService(o) && t.unkept(o.Service)(o) {
+			if since[o.Service] = cmp.Or(t.abandoned[o.Service], time.Now()); time.Since(since[o.Service]) > takeoverTime {
+				services = append(services, o.Service)
+			}
 		}
 	}
+	t.abandoned = since
 	return services
 }
 
 // Remove removes the topics in a scope, whatever their persistence policy, and so frees their paths for another type
-// or other properties. It fails if one of them is updated meanwhile.
-func (s *Store) Remove(ctx context.Context, scope Scope) error {
-	return s.remove(ctx, scope, func(*entry) bool { return true })
+// or other properties. One that is updated meanwhile stays, as if that update had come afterwards.
+func (t *Tree) Remove(ctx context.Context, scope Scope) error {
+	_, err := t.remove(ctx, scope, func(store.Entry) bool { return true })
+	return err
 }
 
-// remove replaces topics by markers, which reach every host and subscriber as updates do. A marker is refused if its
-// topic has had an update since it was chosen.
-func (s *Store) remove(ctx context.Context, scope Scope, doomed func(*entry) bool) error {
-	if err := s.synchronize(ctx); err != nil {
-		return err
+func (t *Tree) removeOrigins(ctx context.Context, doomed func(*store.Origin) bool) error {
+	_, err := t.remove(ctx, nil, func(e store.Entry) bool { return doomed(e.Origin) })
+	return err
+}
+
+// remove replaces topics by markers, which reach every host and subscriber as updates do. It says how long it took to
+// find them.
+func (t *Tree) remove(ctx context.Context, scope Scope, doomed func(store.Entry) bool) (searched time.Duration, err error) {
+	if err := t.store.Sync(ctx); err != nil {
+		return 0, err
 	}
-	markers, origins := map[*stream][]record{}, map[*origin]*origin{}
-	s.scan(scope, "", func(e *entry) bool {
-		if !e.exists() || !e.stored || !doomed(e) {
-			return true
-		}
-		if origins[e.origin] == nil {
-			origins[e.origin] = newOrigin(e.origin.service, pb.Type_TYPE_UNSPECIFIED, e.origin.Properties)
-		}
-		r := record{path: e.path, origin: origins[e.origin]}
-		if len(e.events) > 0 {
-			r.replaces, r.conditional = e.events[len(e.events)-1].sequence, true
-		}
-		markers[e.stream] = append(markers[e.stream], r)
-		return true
-	})
-	for st, records := range markers {
-		for batch := range slices.Chunk(records, s.node.MaxBatch()) {
-			if err := st.submit(ctx, &request{records: batch}); err != nil {
-				return fmt.Errorf("remove topics: %w", err)
+	began, waiting := time.Now(), map[store.Log][]store.Entry{}
+	submit := func(log store.Log) {
+		searched += time.Since(began)
+		err = cmp.Or(err, t.committer(log).submit(ctx, &request{doomed: waiting[log]}))
+		began, waiting[log] = time.Now(), nil
+	}
+	limit := t.store.Limits().Records
+	scanErr := t.scan(ctx, scope, "", func(e store.Entry) bool {
+		if log := e.Origin.Log; doomed(e) {
+			if waiting[log] = append(waiting[log], e); len(waiting[log]) == limit {
+				submit(log)
 			}
 		}
+		return err == nil
+	})
+	for log := range waiting {
+		submit(log)
 	}
-	return s.synchronize(ctx)
+	if searched += time.Since(began); err != nil || scanErr != nil {
+		return searched, fmt.Errorf("remove topics: %w", cmp.Or(err, scanErr))
+	}
+	return searched, t.store.Sync(ctx)
 }

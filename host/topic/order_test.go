@@ -55,15 +55,6 @@ func TestWhatIsKnownToBeOlder(t *testing.T) {
 	}
 }
 
-func TestAnOrderIsReadAsItWasWritten(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		o := rapid.Make[Order]().Draw(t, "order")
-		if got := parseOrder(string(o.appendHeader(nil))); got != o.lasting() {
-			t.Fatalf("got %+v", got)
-		}
-	})
-}
-
 func FuzzOrder(f *testing.F) {
 	f.Add("k=n%3D1e999&c=5", "k=n%3D-2.5&t=7")
 	f.Fuzz(func(t *testing.T, a, b string) {

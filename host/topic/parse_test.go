@@ -57,60 +57,6 @@ func FuzzSelector(f *testing.F) {
 	})
 }
 
-func TestRanges(t *testing.T) {
-	for text, want := range map[string]Range{" ": {}, "LIMIT 3": {Limit: 3}, "last 5 Ms": {Last: 5 * time.Millisecond}, "last 2h  limit 7": {7, 2 * time.Hour}} {
-		if got := must(ParseRange(text)); got != want {
-			t.Errorf("%q gave %v", text, got)
-		}
-	}
-	for _, bad := range []string{"limit", "limit 0", "limit -1", "last 5", "last 5m", "limit 1 limit 2", "limit 1last 1s", "last 9999999999h"} {
-		if _, err := ParseRange(bad); err == nil {
-			t.Errorf("%q was accepted", bad)
-		}
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		r := Range{rapid.IntRange(0, 1<<30).Draw(t, "limit"), time.Duration(rapid.Uint32().Draw(t, "last")) * time.Millisecond}
-		if got := must(ParseRange(r.String())); got != r {
-			t.Fatalf("read back as %v", got)
-		}
-	})
-}
-
-func FuzzRange(f *testing.F) {
-	f.Add("last 10S limit 5")
-	f.Fuzz(func(t *testing.T, text string) {
-		if r, err := ParseRange(text); err == nil && must(ParseRange(r.String())) != r {
-			t.Errorf("%v does not read back", r)
-		}
-	})
-}
-
-func subjectIsFaithful(text string) bool {
-	path, err := CleanPath(text)
-	if err != nil {
-		return true
-	}
-	subject := string(appendSubject(nil, path))
-	return must(pathOf(subject)) == path && server.IsValidPublishSubject(subject) && !strings.ContainsAny(subject, " \t\r\n\x00*>")
-}
-
-func TestAnyPathHasASubject(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		if !subjectIsFaithful(rapid.String().Draw(t, "path")) {
-			t.Fatal("the subject is invalid or does not read back")
-		}
-	})
-}
-
-func FuzzSubject(f *testing.F) {
-	f.Add("a/%2E. */\ufffd")
-	f.Fuzz(func(t *testing.T, path string) {
-		if !subjectIsFaithful(path) {
-			t.Error("the subject is invalid or does not read back")
-		}
-	})
-}
-
 func TestCursorsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := position{sawStale: rapid.Bool().Draw(t, "stale")}

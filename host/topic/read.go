@@ -7,58 +7,62 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sort"
-	"strconv"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
-// maxPageBytes ends a page of large values early.
-const maxPageBytes = 32 << 20
+const (
+	// maxPageBytes ends a page of large values early.
+	maxPageBytes = 32 << 20
+	// These bound what one reader has on its way from the store.
+	maxFetchMessages = 1000
+	maxFetchBytes    = 4 << 20
+)
 
 // ErrNotFound says that there is no such topic.
 var ErrNotFound = errors.New("no such topic")
 
 // List gives a page of current values in the order of their paths, and the cursor of the next page if there is one.
-func (s *Store) List(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
-	picks, next, err := s.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: maxPageBytes})
+func (t *Tree) List(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
+	entries, next, err := t.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: maxPageBytes})
 	if err != nil {
 		return nil, "", err
 	}
-	events, err = s.fetchAll(ctx, picks, s.fetchLast)
+	for i := range entries {
+		entries[i].Sequence = 0 // a newer value will do
+	}
+	events, err = t.fetchAll(ctx, entries)
 	return slices.DeleteFunc(events, isMissing), next, err
 }
 
-// Paths is List with events that have only their paths. It reads nothing but the index.
-func (s *Store) Paths(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
-	picks, next, err := s.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: math.MaxInt})
-	for _, p := range picks {
-		events = append(events, &Event{Path: p.entry.path})
+// Paths is List with events that have only their paths. It reads no value.
+func (t *Tree) Paths(ctx context.Context, scope Scope, cursor string, limit int) (events []*Event, next string, err error) {
+	entries, next, err := t.pickCurrent(ctx, scope, cursor, page{limit: limit, maxBytes: math.MaxInt})
+	for _, e := range entries {
+		events = append(events, &Event{Path: e.Path})
 	}
 	return events, next, err
 }
 
-func (s *Store) pickCurrent(ctx context.Context, scope Scope, cursor string, p page) (picks []pick, next string, err error) {
+func (t *Tree) pickCurrent(ctx context.Context, scope Scope, cursor string, p page) (_ []store.Entry, next string, err error) {
 	after, err := base64.RawURLEncoding.DecodeString(cursor)
 	if err != nil {
 		return nil, "", ErrBadCursor
 	}
-	if err := s.synchronize(ctx); err != nil {
+	if err := t.store.Sync(ctx); err != nil {
 		return nil, "", err
 	}
-	s.scan(scope, string(after), func(e *entry) bool {
-		return !e.exists() || len(e.events) == 0 || p.add(e.pick(e.events[len(e.events)-1]))
-	})
+	err = t.scan(ctx, scope, string(after), func(e store.Entry) bool { return e.Origin.DontRetain || p.add(e) })
 	if p.more {
-		next = base64.RawURLEncoding.EncodeToString([]byte(p.picks[len(p.picks)-1].entry.path))
+		next = base64.RawURLEncoding.EncodeToString([]byte(p.entries[len(p.entries)-1].Path))
 	}
-	return p.picks, next, nil
+	return p.entries, next, err
 }
 
 func isMissing(e *Event) bool { return e == nil }
 
 // History gives a page of a topic's retained events, oldest first, and the cursor of the next page if there is one.
-func (s *Store) History(ctx context.Context, path, cursor string, limit int) (events []*Event, next string, err error) {
+func (t *Tree) History(ctx context.Context, path, cursor string, limit int) (events []*Event, next string, err error) {
 	from, err := parsePosition(cursor)
 	if err != nil {
 		return nil, "", err
@@ -66,18 +70,25 @@ func (s *Store) History(ctx context.Context, path, cursor string, limit int) (ev
 	if path, err = CleanPath(path); err != nil {
 		return nil, "", fmt.Errorf("%w: %w", ErrNotFound, err)
 	}
-	if err := s.synchronize(ctx); err != nil {
+	if err := t.store.Sync(ctx); err != nil {
 		return nil, "", err
 	}
-	p, found := s.pickHistory(path, from, limit)
-	if !found {
+	head, err := t.store.Head(path)
+	if err != nil {
+		return nil, "", err
+	} else if head.Origin == nil {
 		return nil, "", fmt.Errorf("%w: %.80q", ErrNotFound, path)
 	}
-	if p.more {
-		last := p.picks[len(p.picks)-1]
-		next = position{marks: []mark{{last.epoch, last.sequence}}}.String()
+	entries, err := t.events(ctx, head.Entry, store.Query{After: from.in(head.Epoch), Limit: limit + 1})
+	if err != nil {
+		return nil, "", err
 	}
-	if events, err = s.fetchAll(ctx, p.picks, s.fetch); err != nil {
+	p := page{limit: limit, maxBytes: maxPageBytes}
+	if slices.ContainsFunc(entries, func(e store.Entry) bool { return !p.add(e) }) {
+		last := p.entries[len(p.entries)-1]
+		next = position{marks: []mark{{last.Epoch, last.Sequence}}}.String()
+	}
+	if events, err = t.fetchAll(ctx, p.entries); err != nil {
 		return nil, "", err
 	}
 	// Events go oldest first, so all before a missing one have gone too.
@@ -89,46 +100,39 @@ func (s *Store) History(ctx context.Context, path, cursor string, limit int) (ev
 	return events, next, nil
 }
 
-func (s *Store) pickHistory(path string, from position, limit int) (p page, found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.topics[path]
-	if e == nil || !e.exists() {
-		return p, false
+// events answers a query about any topic, and asks the store only if its latest event does not tell.
+func (t *Tree) events(ctx context.Context, latest store.Entry, q store.Query) ([]store.Entry, error) {
+	within := q.Through == 0 || latest.Sequence <= q.Through
+	switch {
+	case latest.Origin.DontRetain || latest.Sequence <= q.After:
+		return nil, nil
+	case latest.Origin.TimeSeries && (!within || q.Newest.Limit != 1):
+		return t.store.Events(ctx, latest.Path, q)
+	case within:
+		return []store.Entry{latest}, nil
 	}
-	p = page{limit: limit, maxBytes: maxPageBytes}
-	for _, event := range e.events[countThrough(e.events, from.in(e.stream.epoch)):] {
-		if !p.add(e.pick(event)) {
-			break
-		}
-	}
-	return p, true
-}
-
-// countThrough counts the events up to and including a sequence.
-func countThrough(events []stamp, sequence uint64) int {
-	return sort.Search(len(events), func(i int) bool { return events[i].sequence > sequence })
+	return nil, nil
 }
 
 type page struct {
 	limit, maxBytes int
 
-	picks []pick
-	bytes int
-	more  bool
+	entries []store.Entry
+	bytes   int
+	more    bool
 }
 
-// add reports whether the pick had room.
-func (p *page) add(next pick) bool {
-	if p.more = len(p.picks) == p.limit || p.bytes >= p.maxBytes; !p.more {
-		p.picks, p.bytes = append(p.picks, next), p.bytes+next.size
+// add reports whether the entry had room.
+func (p *page) add(next store.Entry) bool {
+	if p.more = len(p.entries) == p.limit || p.bytes >= p.maxBytes; !p.more {
+		p.entries, p.bytes = append(p.entries, next), p.bytes+next.Size
 	}
 	return !p.more
 }
 
-func (s *Store) fetchAll(ctx context.Context, picks []pick, fetch func(context.Context, []pick) ([]*Event, error)) (all []*Event, err error) {
-	for len(all) < len(picks) {
-		events, err := fetch(ctx, firstFetch(picks[len(all):]))
+func (t *Tree) fetchAll(ctx context.Context, entries []store.Entry) (all []*Event, err error) {
+	for len(all) < len(entries) {
+		events, err := t.fetch(ctx, entries[len(all):])
 		if err != nil {
 			return nil, err
 		}
@@ -137,31 +141,27 @@ func (s *Store) fetchAll(ctx context.Context, picks []pick, fetch func(context.C
 	return all, nil
 }
 
-// fetchLast is fetch, but takes the newest value of a topic whose pick was replaced.
-func (s *Store) fetchLast(ctx context.Context, picks []pick) ([]*Event, error) {
-	events, err := s.fetch(ctx, picks)
-	if err != nil {
-		return nil, err
-	}
-	var replaced []int
-	var again []pick
-	for i, e := range events {
-		if e == nil {
-			p := picks[i]
-			p.sequence = 0
-			replaced, again = append(replaced, i), append(again, p)
+// fetch reads as many of the first entries as one reader may have on their way, and at least one. One that has since been
+// replaced gives nil.
+func (t *Tree) fetch(ctx context.Context, entries []store.Entry) ([]*Event, error) {
+	p := page{limit: maxFetchMessages, maxBytes: maxFetchBytes}
+	// A marker has no value to read, so each run of them goes by itself.
+	markers := entries[0].Origin.Removes()
+	_ = slices.ContainsFunc(entries, func(e store.Entry) bool { return e.Origin.Removes() != markers || !p.add(e) })
+	events := make([]*Event, len(p.entries))
+	if markers {
+		for i, e := range p.entries {
+			events[i] = eventOf(&store.Record{Head: store.Head{Entry: e}})
 		}
+		return events, nil
 	}
-	replies, err := s.getDirect(ctx, again)
+	records, err := t.store.Read(ctx, p.entries)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read topics: %w", err)
 	}
-	d := decoder{}
-	for i, m := range replies {
-		sequence, err := strconv.ParseUint(m.Header.Get(jetstream.SequenceHeader), 10, 64)
-		if r := d.decode("topic.", m.Header.Get(header), sequence, 0); err == nil && r.origin != nil && !r.origin.removes() {
-			r.path, r.value = again[i].entry.path, m.Data
-			events[replaced[i]] = r.event(again[i].epoch)
+	for i := range records {
+		if records[i].Origin != nil {
+			events[i] = eventOf(&records[i])
 		}
 	}
 	return events, nil

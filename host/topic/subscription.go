@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/sluice-gateway/sluice/host/store"
 )
 
 // These end a subscription. Its last cursor resumes it.
@@ -18,15 +20,15 @@ var (
 // Subscription is what is retained of some topics, and then every update of them. One goroutine at a time may call
 // Next and Cursor.
 type Subscription struct {
-	store    *Store
+	tree     *Tree
 	audience *audience
 	wake     chan struct{}
 
 	resumed  bool
 	position position
 	first    []*Event            // the start of the snapshot
-	snapshot []pick              // still to be read, in the order of their sequences
-	begun    map[*entry]struct{} // time series of which the snapshot has given an event
+	snapshot []store.Entry       // still to be read, in the order of their sequences
+	begun    map[string]struct{} // time series of which the snapshot has given an event
 	notices  []*Event            // follow the snapshot
 
 	mu      sync.Mutex
@@ -37,80 +39,89 @@ type Subscription struct {
 }
 
 // Subscribe starts with the current values, or with what has been retained since a cursor from any host.
-func (s *Store) Subscribe(ctx context.Context, scope Scope, resumeFrom string) (*Subscription, error) {
+func (t *Tree) Subscribe(ctx context.Context, scope Scope, resumeFrom string) (*Subscription, error) {
 	from, err := parsePosition(resumeFrom)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.synchronize(ctx); err != nil {
+	if err := t.store.Sync(ctx); err != nil {
 		return nil, err
 	}
 	scope = slices.DeleteFunc(slices.Clone(scope), func(s *Selector) bool { return s == nil })
-	sub := &Subscription{
-		store: s, wake: make(chan struct{}, 1), resumed: resumeFrom != "", begun: map[*entry]struct{}{}, served: time.Now(),
-	}
+	sub := &Subscription{tree: t, wake: make(chan struct{}, 1), resumed: resumeFrom != "", begun: map[string]struct{}{}, served: time.Now()}
 
 	// All after this cut is queued for the subscriber, and the snapshot takes nothing after it: no gap and no repeat.
 	var cut position
-	s.mu.Lock()
-	if s.life.Err() != nil {
-		s.mu.Unlock()
-		return nil, ErrClosed
+	t.mu.Lock()
+	if t.life.Err() != nil {
+		t.mu.Unlock()
+		return nil, store.ErrClosed
 	}
-	for _, st := range s.streams {
-		if st.last > 0 {
-			cut.set(st.epoch, st.last)
+	for _, m := range t.heard {
+		if m.sequence > 0 {
+			cut.set(m.epoch, m.sequence)
 		}
 	}
-	s.join(sub, scope)
-	s.mu.Unlock()
+	t.join(sub, scope)
+	t.mu.Unlock()
 
-	// A cursor past the end is from before a stream started over.
+	// A cursor past the end is from before a log started over.
 	from.marks = slices.DeleteFunc(from.marks, func(m mark) bool { return m.sequence > cut.in(m.epoch) })
-	s.scan(scope, "", func(e *entry) bool {
-		sub.plan(e, from, cut)
-		return true
-	})
-	slices.SortFunc(sub.snapshot, func(a, b pick) int { return cmp.Compare(a.sequence, b.sequence) })
+	err = sub.plan(ctx, scope, from, cut)
 	sub.position = cut
 	sub.position.sawStale = from.sawStale
-	for _, p := range slices.Backward(sub.snapshot) {
-		sub.position.set(p.epoch, p.sequence-1)
+	for _, e := range slices.Backward(sub.snapshot) {
+		sub.position.set(e.Epoch, e.Sequence-1)
 	}
 	if sub.resumed {
 		sub.position.marks = from.marks
 	}
 	// Reading starts here, so that an update which follows this call cannot take the place of a small snapshot.
-	if len(sub.snapshot) > 0 {
-		if sub.first, err = sub.readSnapshot(ctx); err != nil {
-			sub.Close()
-			return nil, err
-		}
+	if err == nil && len(sub.snapshot) > 0 {
+		sub.first, err = sub.readSnapshot(ctx)
+	}
+	if err != nil {
+		sub.Close()
+		return nil, err
 	}
 	return sub, nil
 }
 
-// plan adds one topic to the snapshot. It needs Store.mu.
-func (s *Subscription) plan(e *entry, from, cut position) {
-	events := e.events[:countThrough(e.events, cut.in(e.stream.epoch))]
-	switch {
-	case s.resumed:
-		events = events[countThrough(events, from.in(e.stream.epoch)):]
-	case e.exists():
-		events = e.origin.Subscription.of(events)
-	default:
-		return
+// plan picks the snapshot's events, and the notices that follow them.
+func (s *Subscription) plan(ctx context.Context, scope Scope, from, cut position) (err error) {
+	t, stale := s.tree, map[string]bool{}
+	scanErr := t.scan(ctx, scope, "", func(e store.Entry) bool {
+		q := store.Query{After: from.in(e.Epoch), Through: cut.in(e.Epoch)}
+		if !s.resumed {
+			q.Newest = e.Origin.Subscription
+		}
+		if q.Through > 0 {
+			var events []store.Entry
+			events, err = t.events(ctx, e, q)
+			s.snapshot = append(s.snapshot, events...)
+		}
+		service := e.Origin.Service
+		if _, known := stale[service]; !known {
+			t.mu.Lock()
+			stale[service] = t.isStale(service)
+			t.mu.Unlock()
+		}
+		if stale[service] {
+			s.notices = append(s.notices, &Event{Kind: Stale, Path: e.Path})
+		} else if from.sawStale {
+			s.notices = append(s.notices, &Event{Kind: Live, Path: e.Path})
+		}
+		return err == nil
+	})
+	if err = cmp.Or(err, scanErr); err == nil && s.resumed {
+		err = t.store.Removals(ctx, scopePrefix(scope), func(e store.Entry) {
+			if from.in(e.Epoch) < e.Sequence && e.Sequence <= cut.in(e.Epoch) && inScope(scope, e.Path) {
+				s.snapshot = append(s.snapshot, e)
+			}
+		})
 	}
-	for _, event := range events {
-		s.snapshot = append(s.snapshot, e.pick(event))
-	}
-	switch {
-	case !e.exists() || !e.stored:
-	case s.store.isStale(e.origin):
-		s.notices = append(s.notices, &Event{Kind: Stale, Path: e.path})
-	case from.sawStale:
-		s.notices = append(s.notices, &Event{Kind: Live, Path: e.path})
-	}
+	slices.SortFunc(s.snapshot, func(a, b store.Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	return err
 }
 
 // Next waits for events, which the caller must not change. An error other than that of ctx ends the subscription.
@@ -150,24 +161,24 @@ func (s *Subscription) Next(ctx context.Context) ([]*Event, error) {
 
 // readSnapshot leaves out what was replaced since the cut, because its replacement is in the queue.
 func (s *Subscription) readSnapshot(ctx context.Context) ([]*Event, error) {
-	picks := firstFetch(s.snapshot)
-	events, err := s.store.fetch(ctx, picks)
+	events, err := s.tree.fetch(ctx, s.snapshot)
 	if err != nil {
 		return nil, err
 	}
+	picks := s.snapshot[:len(events)]
 	// A time series must have no hole: it starts after its last missing event.
-	overtaken := map[*entry]bool{}
+	overtaken := map[string]bool{}
 	for i, p := range slices.Backward(picks) {
-		if _, begun := s.begun[p.entry]; begun && events[i] == nil {
+		if _, begun := s.begun[p.Path]; begun && events[i] == nil {
 			return nil, ErrTooSlow
 		}
-		if p.origin.TimeSeries && (events[i] == nil || overtaken[p.entry]) {
-			overtaken[p.entry], events[i] = true, nil
+		if p.Origin.TimeSeries && (events[i] == nil || overtaken[p.Path]) {
+			overtaken[p.Path], events[i] = true, nil
 		}
 	}
 	for i, p := range picks {
-		if p.origin.TimeSeries && events[i] != nil {
-			s.begun[p.entry] = struct{}{}
+		if p.Origin.TimeSeries && events[i] != nil {
+			s.begun[p.Path] = struct{}{}
 		}
 	}
 	s.snapshot = s.snapshot[len(picks):]
@@ -235,7 +246,7 @@ func (s *Subscription) Cursor(e *Event) string {
 // Close ends the subscription.
 func (s *Subscription) Close() {
 	s.end(context.Canceled)
-	s.store.mu.Lock()
-	defer s.store.mu.Unlock()
-	s.store.part(s)
+	s.tree.mu.Lock()
+	defer s.tree.mu.Unlock()
+	s.tree.part(s)
 }

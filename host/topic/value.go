@@ -11,7 +11,7 @@ import (
 )
 
 // checkValue makes sure that a value can be shown to subscribers as its type.
-func (l Limits) checkValue(u Update) error {
+func (l Limits) checkValue(u *Update) error {
 	t, value := u.Type, u.Value
 	if len(value) > l.ValueBytes {
 		return fmt.Errorf("the value has %d bytes and the limit for a topic value is %d (host.limits.messageBytes)", len(value), l.ValueBytes)
