@@ -6,11 +6,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
+	"github.com/sluice-gateway/sluice/host/store"
+	"github.com/sluice-gateway/sluice/host/store/embedded"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
-// cpuTime is this process's, and so includes the embedded server's. Unlike the clock it holds on a busy machine.
+// cpuTime is this process's, and so includes the store's background work. Unlike the clock it holds on a busy machine.
 func cpuTime(b *testing.B) float64 {
 	var usage syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
@@ -32,7 +33,7 @@ func prices(topics int) []Update {
 func BenchmarkPublish(b *testing.B) {
 	for _, topics := range []int{1000, 100_000, 1_000_000} {
 		b.Run(fmt.Sprint("topics=", topics), func(b *testing.B) {
-			w, all := start(b, cluster.Config{}, Limits{}).writer("prices", Properties{}), prices(topics)
+			w, all := start(b, onDisk(embedded.Config{Dir: b.TempDir()}), Limits{}).writer("prices", store.Properties{}), prices(topics)
 			b.ReportAllocs()
 			sent, before := 0, cpuTime(b)
 			for b.Loop() {
@@ -47,14 +48,14 @@ func BenchmarkPublish(b *testing.B) {
 func BenchmarkRestart(b *testing.B) {
 	for _, topics := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint("topics=", topics), func(b *testing.B) {
-			c := cluster.Config{DataDir: b.TempDir()}
+			c := onDisk(embedded.Config{Dir: b.TempDir()})
 			h := start(b, c, Limits{})
 			step := func(name string, do func()) {
 				before := cpuTime(b)
 				do()
 				b.ReportMetric((cpuTime(b)-before)/float64(topics), name+"-cpu-ns/topic")
 			}
-			must(h.writer("prices", Properties{}).Publish(b.Context(), prices(topics)))
+			must(h.writer("prices", store.Properties{}).Publish(b.Context(), prices(topics)))
 			for b.Loop() {
 				h.shutDown()
 				step("open", func() { h = start(b, c, Limits{}) })

@@ -6,10 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
-	"github.com/sluice-gateway/sluice/host/cluster/clustertest"
+	"github.com/sluice-gateway/sluice/host/store"
+	"github.com/sluice-gateway/sluice/host/store/embedded"
+	"github.com/sluice-gateway/sluice/host/store/jetstream"
+	"github.com/sluice-gateway/sluice/host/store/jetstream/jetstreamtest"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
@@ -20,35 +23,54 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// host is a store with short-hands that fail the test.
+// host is a tree with short-hands that fail the test.
 type host struct {
-	*Store
+	*Tree
 	t testing.TB
 }
 
-func start(t testing.TB, c cluster.Config, l Limits) host {
-	t.Helper()
-	s := must(Open(clustertest.Context(t), clustertest.Join(t, c), l, hclog.NewNullLogger()))
-	t.Cleanup(s.Close)
-	return host{s, t}
+// engine opens the same store each time.
+type engine func(testing.TB) store.Store
+
+func onDisk(c embedded.Config) engine {
+	return func(t testing.TB) store.Store {
+		s := must(embedded.Open(c, hclog.NewNullLogger()))
+		t.Cleanup(s.Close)
+		return s
+	}
 }
 
-// onBoth runs a test with an embedded server and with an external one.
-func onBoth(t *testing.T, test func(*testing.T, cluster.Config)) {
+func inMemory() engine { return onDisk(embedded.Config{Dir: "store", FS: vfs.NewMem()}) }
+
+func external(url string, replicas int) engine {
+	return func(t testing.TB) store.Store {
+		return jetstreamtest.Open(t, jetstream.Config{URL: url, Replicas: replicas})
+	}
+}
+
+func start(t testing.TB, open engine, l Limits) host {
+	t.Helper()
+	tree := must(Open(jetstreamtest.Context(t), open(t), l, hclog.NewNullLogger()))
+	t.Cleanup(tree.Close)
+	return host{tree, t}
+}
+
+// onBoth runs a test with each engine.
+func onBoth(t *testing.T, test func(*testing.T, engine)) {
 	t.Parallel()
 	t.Run("embedded", func(t *testing.T) {
 		t.Parallel()
-		test(t, cluster.Config{DataDir: t.TempDir()})
+		test(t, inMemory())
 	})
 	t.Run("external", func(t *testing.T) {
 		t.Parallel()
-		test(t, cluster.Config{URL: clustertest.Server(t, nil).ClientURL()})
+		test(t, external(jetstreamtest.Server(t, nil).ClientURL(), 1))
 	})
 }
 
 func (h host) shutDown() {
 	h.Close()
-	h.node.Close()
+	h.store.Close()
 }
 
 func (h host) check(err error) {
@@ -58,8 +80,8 @@ func (h host) check(err error) {
 	}
 }
 
-func (h host) writer(service string, p Properties) *Writer {
-	return must(h.Writer(clustertest.Context(h.t), service, p, nil))
+func (h host) writer(service string, p store.Properties) *Writer {
+	return must(h.Writer(jetstreamtest.Context(h.t), service, p, nil))
 }
 
 func update(path string, t pb.Type, value []byte) Update {
@@ -77,7 +99,7 @@ func updates(pairs ...string) (all []Update) {
 
 func (h host) publish(w *Writer, pairs ...string) {
 	h.t.Helper()
-	_, err := w.Publish(clustertest.Context(h.t), updates(pairs...))
+	_, err := w.Publish(jetstreamtest.Context(h.t), updates(pairs...))
 	h.check(err)
 }
 
@@ -101,7 +123,7 @@ func (h host) same(got []string, want ...string) {
 
 func (h host) list() []string {
 	h.t.Helper()
-	events, _, err := h.List(clustertest.Context(h.t), nil, "", 1000)
+	events, _, err := h.List(jetstreamtest.Context(h.t), nil, "", 1000)
 	h.check(err)
 	return show(events)
 }
@@ -109,7 +131,7 @@ func (h host) list() []string {
 func (h host) history(path string) (lines []string) {
 	h.t.Helper()
 	for cursor := ""; ; {
-		events, next, err := h.History(clustertest.Context(h.t), path, cursor, 2)
+		events, next, err := h.History(jetstreamtest.Context(h.t), path, cursor, 2)
 		h.check(err)
 		if lines, cursor = append(lines, show(events)...), next; next == "" {
 			return lines
@@ -118,7 +140,7 @@ func (h host) history(path string) (lines []string) {
 }
 
 func (h host) subscribe(selector, cursor string) *Subscription {
-	sub := must(h.Subscribe(clustertest.Context(h.t), Scope{must(ParseSelector(selector))}, cursor))
+	sub := must(h.Subscribe(jetstreamtest.Context(h.t), Scope{must(ParseSelector(selector))}, cursor))
 	h.t.Cleanup(sub.Close)
 	return sub
 }
@@ -128,7 +150,7 @@ func (h host) expect(sub *Subscription, want ...string) (cursors []string) {
 	h.t.Helper()
 	var got []*Event
 	for len(got) < len(want) {
-		events, err := sub.Next(clustertest.Context(h.t))
+		events, err := sub.Next(jetstreamtest.Context(h.t))
 		if err != nil {
 			h.t.Fatalf("got %q and then %v, want %q", show(got), err, want)
 		}

@@ -7,13 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
-	"github.com/sluice-gateway/sluice/host/cluster"
-	"github.com/sluice-gateway/sluice/host/cluster/clustertest"
+	"github.com/sluice-gateway/sluice/host/store"
+	"github.com/sluice-gateway/sluice/host/store/jetstream/jetstreamtest"
 )
 
-func ordered(pair string, o Order) Update {
+func ordered(pair string, o store.Order) Update {
 	u := updates(pair)[0]
 	u.Order = o
 	return u
@@ -21,35 +19,35 @@ func ordered(pair string, o Order) Update {
 
 func (h host) put(w *Writer, all ...Update) {
 	h.t.Helper()
-	_, err := w.Publish(clustertest.Context(h.t), all)
+	_, err := w.Publish(jetstreamtest.Context(h.t), all)
 	h.check(err)
 }
 
 func TestWhatIsKnownToBeOlder(t *testing.T) {
-	first, again := Order{Link: 1, Deliveries: 1, Created: 5, Turn: 50}, Order{Link: 1, Deliveries: 2}
+	first, again := store.Order{Link: 1, Deliveries: 1, Created: 5, Turn: 50}, store.Order{Link: 1, Deliveries: 2}
 	for name, c := range map[string]struct {
-		update, value Order
+		update, value store.Order
 		older         bool
 	}{
-		"a first delivery, whenever it was made": {Order{Link: 1, Deliveries: 1, Created: 4}, first, false},
-		"a redelivery that was made earlier":     {Order{Link: 2, Deliveries: 2, Created: 4}, first, true},
-		"a redelivery that was made later":       {Order{Link: 1, Deliveries: 2, Created: 6}, first, false},
+		"a first delivery, whenever it was made": {store.Order{Link: 1, Deliveries: 1, Created: 4}, first, false},
+		"a redelivery that was made earlier":     {store.Order{Link: 2, Deliveries: 2, Created: 4}, first, true},
+		"a redelivery that was made later":       {store.Order{Link: 1, Deliveries: 2, Created: 6}, first, false},
 		"a redelivery behind a first delivery":   {again, first, true},
 		"a redelivery behind another":            {again, again, false},
-		"a redelivery on another link":           {Order{Link: 2, Deliveries: 2}, first, false},
-		"a redelivery on no known link":          {Order{Deliveries: 2}, Order{Deliveries: 1}, false},
-		"a letter from before the value":         {Order{Resent: true, Turn: 49}, first, true},
-		"a letter from after the value":          {Order{Resent: true, Turn: 51}, first, false},
-		"a lower key":                            {Order{Key: "n=9"}, Order{Key: "n=10"}, true},
-		"a higher key on a redelivery":           {Order{Key: "n=11", Deliveries: 2, Created: 1}, Order{Key: "n=10", Created: 2}, false},
-		"an equal key":                           {Order{Key: "n=1.0"}, Order{Key: "n=1"}, false},
-		"a key of another name":                  {Order{Key: "m=1"}, Order{Key: "n=2"}, false},
-		"a lower number past 64 bits":            {Order{Key: "n=18446744073709551614"}, Order{Key: "n=18446744073709551615"}, true},
-		"a lower decimal":                        {Order{Key: "n=9.5"}, Order{Key: "n=1e1"}, true},
-		"an earlier time in another zone":        {Order{Key: "t=2027-01-02T12:00:00+02:00"}, Order{Key: "t=2027-01-02T10:00:00.5Z"}, true},
-		"earlier text":                           {Order{Key: "k=a=b"}, Order{Key: "k=a=c"}, true},
+		"a redelivery on another link":           {store.Order{Link: 2, Deliveries: 2}, first, false},
+		"a redelivery on no known link":          {store.Order{Deliveries: 2}, store.Order{Deliveries: 1}, false},
+		"a letter from before the value":         {store.Order{Resent: true, Turn: 49}, first, true},
+		"a letter from after the value":          {store.Order{Resent: true, Turn: 51}, first, false},
+		"a lower key":                            {store.Order{Key: "n=9"}, store.Order{Key: "n=10"}, true},
+		"a higher key on a redelivery":           {store.Order{Key: "n=11", Deliveries: 2, Created: 1}, store.Order{Key: "n=10", Created: 2}, false},
+		"an equal key":                           {store.Order{Key: "n=1.0"}, store.Order{Key: "n=1"}, false},
+		"a key of another name":                  {store.Order{Key: "m=1"}, store.Order{Key: "n=2"}, false},
+		"a lower number past 64 bits":            {store.Order{Key: "n=18446744073709551614"}, store.Order{Key: "n=18446744073709551615"}, true},
+		"a lower decimal":                        {store.Order{Key: "n=9.5"}, store.Order{Key: "n=1e1"}, true},
+		"an earlier time in another zone":        {store.Order{Key: "t=2027-01-02T12:00:00+02:00"}, store.Order{Key: "t=2027-01-02T10:00:00.5Z"}, true},
+		"earlier text":                           {store.Order{Key: "k=a=b"}, store.Order{Key: "k=a=c"}, true},
 	} {
-		if got := c.update.olderThan(&c.value); got != c.older {
+		if got := isOlder(&c.update, &c.value); got != c.older {
 			t.Errorf("%s: older is %v", name, got)
 		}
 	}
@@ -58,37 +56,37 @@ func TestWhatIsKnownToBeOlder(t *testing.T) {
 func FuzzOrder(f *testing.F) {
 	f.Add("k=n%3D1e999&c=5", "k=n%3D-2.5&t=7")
 	f.Fuzz(func(t *testing.T, a, b string) {
-		if x, y := parseOrder(a), parseOrder(b); compareKeys(x.Key, y.Key) != -compareKeys(y.Key, x.Key) {
+		if x, y := store.ParseOrder(a), store.ParseOrder(b); compareKeys(x.Key, y.Key) != -compareKeys(y.Key, x.Key) {
 			t.Errorf("%q and %q do not compare both ways", x.Key, y.Key)
 		}
 	})
 }
 
 func TestAnOlderUpdateReplacesNoValueAfterARestart(t *testing.T) {
-	onBoth(t, func(t *testing.T, c cluster.Config) {
+	onBoth(t, func(t *testing.T, c engine) {
 		h, setAside := start(t, c, Limits{}), time.Now().Add(-time.Second).UnixNano()
-		h.put(h.writer("s", Properties{}), ordered("key=new", Order{Key: "n=2"}), ordered("made=new", Order{Created: 2}),
-			ordered("letter=new", Order{}), ordered("letters=first", Order{Resent: true, Turn: setAside}))
+		h.put(h.writer("s", store.Properties{}), ordered("key=new", store.Order{Key: "n=2"}), ordered("made=new", store.Order{Created: 2}),
+			ordered("letter=new", store.Order{}), ordered("letters=first", store.Order{Resent: true, Turn: setAside}))
 		h.shutDown()
 		h = start(t, c, Limits{})
 		late := []Update{
-			ordered("key=old", Order{Key: "n=1"}), ordered("made=old", Order{Created: 1, Deliveries: 2}),
-			ordered("letters=second", Order{Resent: true, Turn: setAside + 1}), ordered("letter=old", Order{Resent: true, Turn: setAside}),
+			ordered("key=old", store.Order{Key: "n=1"}), ordered("made=old", store.Order{Created: 1, Deliveries: 2}),
+			ordered("letters=second", store.Order{Resent: true, Turn: setAside + 1}), ordered("letter=old", store.Order{Resent: true, Turn: setAside}),
 		}
-		h.put(h.writer("s", Properties{}), late...)
+		h.put(h.writer("s", store.Properties{}), late...)
 		h.same(h.list(), "key=new", "letter=new", "letters=second", "made=new")
 		h.same([]string{fmt.Sprint(late[0].Outdated, late[1].Outdated, late[2].Outdated, late[3].Outdated)}, "true true false true")
 	})
 }
 
 func TestSubscribersMissOnlyOlderUpdatesAndASeriesNone(t *testing.T) {
-	onBoth(t, func(t *testing.T, c cluster.Config) {
+	onBoth(t, func(t *testing.T, c engine) {
 		h := start(t, c, Limits{})
 		sub := h.subscribe("plain", "")
-		for path, p := range map[string]Properties{"plain": {}, "series": {TimeSeries: true}} {
+		for path, p := range map[string]store.Properties{"plain": {}, "series": {TimeSeries: true}} {
 			var all []Update
 			for _, n := range []string{"1", "3", "2", "4", "0"} {
-				all = append(all, ordered(path+"="+n, Order{Key: OrderKey("n", n)}))
+				all = append(all, ordered(path+"="+n, store.Order{Key: OrderKey("n", n)}))
 			}
 			h.put(h.writer(path, p), all...)
 		}
@@ -100,18 +98,18 @@ func TestSubscribersMissOnlyOlderUpdatesAndASeriesNone(t *testing.T) {
 
 func TestTwoHostsEndOnTheHighestKey(t *testing.T) {
 	t.Parallel()
-	ctx, c := clustertest.Context(t), cluster.Config{URL: clustertest.Server(t, nil).ClientURL()}
+	ctx, c := jetstreamtest.Context(t), external(jetstreamtest.Server(t, nil).ClientURL(), 1)
 	hosts := []host{start(t, c, Limits{}), start(t, c, Limits{})}
-	hosts[0].publish(hosts[0].writer("s", Properties{}), "000=to be removed")
+	hosts[0].publish(hosts[0].writer("s", store.Properties{}), "000=to be removed")
 	hosts[0].check(hosts[0].Remove(ctx, Scope{must(ParseSelector("000"))}))
 	var want []string
-	writers := []*Writer{hosts[0].writer("s", Properties{OrderBy: "n"}), hosts[1].writer("s", Properties{OrderBy: "n"})}
+	writers := []*Writer{hosts[0].writer("s", store.Properties{OrderBy: "n"}), hosts[1].writer("s", store.Properties{OrderBy: "n"})}
 	for round := range 100 {
 		var writing sync.WaitGroup
 		for i, w := range writers {
 			n := strconv.Itoa((round + i) % 2)
 			writing.Go(func() {
-				if _, err := w.Publish(ctx, []Update{ordered(fmt.Sprintf("%03d=%s", round, n), Order{Key: OrderKey("n", n)})}); err != nil {
+				if _, err := w.Publish(ctx, []Update{ordered(fmt.Sprintf("%03d=%s", round, n), store.Order{Key: OrderKey("n", n)})}); err != nil {
 					t.Error(err)
 				}
 			})

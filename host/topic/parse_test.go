@@ -4,9 +4,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"pgregory.net/rapid"
 )
 

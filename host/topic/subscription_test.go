@@ -7,15 +7,15 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sluice-gateway/sluice/host/cluster"
-	"github.com/sluice-gateway/sluice/host/cluster/clustertest"
+	"github.com/sluice-gateway/sluice/host/store"
+	"github.com/sluice-gateway/sluice/host/store/jetstream/jetstreamtest"
 	"github.com/sluice-gateway/sluice/proto/pb"
 )
 
 func TestNoGapOrRepeatUnderLoad(t *testing.T) {
-	onBoth(t, func(t *testing.T, c cluster.Config) {
+	onBoth(t, func(t *testing.T, c engine) {
 		const writers, topics, rounds = 3, 40, 30
-		ctx, h := clustertest.Context(t), start(t, c, Limits{})
+		ctx, h := jetstreamtest.Context(t), start(t, c, Limits{})
 		var running sync.WaitGroup
 		read := func() {
 			sub, last := h.subscribe("?.*//", ""), map[string]int{}
@@ -32,7 +32,7 @@ func TestNoGapOrRepeatUnderLoad(t *testing.T) {
 			}
 		}
 		for i := range writers {
-			w := h.writer(fmt.Sprint(i), Properties{TimeSeries: i == 0, Retained: Range{Limit: 3}, Subscription: Range{Limit: 3}})
+			w := h.writer(fmt.Sprint(i), store.Properties{TimeSeries: i == 0, Retained: store.Range{Limit: 3}, Subscription: store.Range{Limit: 3}})
 			running.Go(func() {
 				for round := 1; round <= rounds; round++ {
 					var pairs []string
@@ -50,9 +50,9 @@ func TestNoGapOrRepeatUnderLoad(t *testing.T) {
 }
 
 func TestResume(t *testing.T) {
-	onBoth(t, func(t *testing.T, c cluster.Config) {
+	onBoth(t, func(t *testing.T, c engine) {
 		h := start(t, c, Limits{})
-		plain, series := h.writer("s", Properties{}), h.writer("s", Properties{TimeSeries: true})
+		plain, series := h.writer("s", store.Properties{}), h.writer("s", store.Properties{TimeSeries: true})
 		h.publish(plain, "a=1", "b=1")
 		h.publish(series, "s=1", "s=2", "s=3")
 		cursors := h.expect(h.subscribe("?.*", ""), "a=1", "b=1", "s=3")
@@ -67,35 +67,30 @@ func TestResume(t *testing.T) {
 }
 
 func TestUnretainedValuesReachOnlyLiveSubscribers(t *testing.T) {
-	onBoth(t, func(t *testing.T, c cluster.Config) {
+	onBoth(t, func(t *testing.T, c engine) {
 		h := start(t, c, Limits{})
-		w := h.writer("s", Properties{DontRetain: true})
+		w := h.writer("s", store.Properties{DontRetain: true})
 		h.publish(w, "a=1")
 		sub := h.subscribe("a", "")
 		h.publish(w, "a=2", "a=3")
 		h.expect(sub, "a=2", "a=3")
 		h.same(h.list())
-		clustertest.Eventually(t, "the server has let go of the value", func() bool {
-			return must(h.js.Stream(t.Context(), w.stream.name)).CachedInfo().State.Msgs == 0
-		})
 	})
 }
 
-// inject puts updates into the index as a committer does, for tests that the server would only slow down.
+// inject tells the tree of updates as a store does, for tests that the store would only slow down.
 func inject(w *Writer, count int, value []byte) {
-	records := make([]record, count)
+	records := make([]store.Record, count)
 	for i := range records {
-		records[i] = record{
-			stamp: stamp{sequence: w.stream.last + uint64(i) + 1}, path: "a", origin: w.origins[pb.Type_TYPE_BINARY], value: value,
-		}
+		records[i].Path, records[i].Origin, records[i].Value = "a", w.origins[pb.Type_TYPE_BINARY], value
 	}
-	w.stream.hear(records)
+	(*listener)(w.tree).Heard(w.committer.log, records)
 }
 
 func TestBurstWaitsForSubscribersWhoShareIt(t *testing.T) {
 	t.Parallel()
-	h := start(t, cluster.Config{}, Limits{})
-	w, one, other := h.writer("s", Properties{}), h.subscribe("a", ""), h.subscribe("?a", "")
+	h := start(t, inMemory(), Limits{})
+	w, one, other := h.writer("s", store.Properties{}), h.subscribe("a", ""), h.subscribe("?a", "")
 	for range 100 {
 		inject(w, 1000, make([]byte, 256))
 	}
@@ -109,8 +104,8 @@ func TestBurstWaitsForSubscribersWhoShareIt(t *testing.T) {
 
 func TestSlowSubscriberIsDroppedAlone(t *testing.T) {
 	t.Parallel()
-	h := start(t, cluster.Config{}, Limits{})
-	w, slow, quick, elsewhere := h.writer("s", Properties{}), h.subscribe("a", ""), h.subscribe("a", ""), h.subscribe("b", "")
+	h := start(t, inMemory(), Limits{})
+	w, slow, quick, elsewhere := h.writer("s", store.Properties{}), h.subscribe("a", ""), h.subscribe("a", ""), h.subscribe("b", "")
 	value := make([]byte, maxBacklog/16)
 	for range 17 {
 		inject(w, 1, value)
@@ -120,17 +115,17 @@ func TestSlowSubscriberIsDroppedAlone(t *testing.T) {
 		t.Errorf("the slow subscriber got %v", err)
 	}
 	h.Close()
-	if _, err := elsewhere.Next(t.Context()); !errors.Is(err, ErrClosed) {
+	if _, err := elsewhere.Next(t.Context()); !errors.Is(err, store.ErrClosed) {
 		t.Errorf("a subscriber to other topics got %v", err)
 	}
 }
 
 func TestTopicIsLiveOnceAnotherServiceFeedsIt(t *testing.T) {
 	t.Parallel()
-	h := start(t, cluster.Config{}, Limits{})
-	h.publish(h.writer("old", Properties{}), "a=1")
+	h := start(t, inMemory(), Limits{})
+	h.publish(h.writer("old", store.Properties{}), "a=1")
 	h.check(h.Leave(t.Context(), "old", ServiceRemoved))
 	sub := h.subscribe("a", "")
-	h.publish(h.writer("new", Properties{}), "a=2")
+	h.publish(h.writer("new", store.Properties{}), "a=2")
 	h.expect(sub, "a=1", "a stale", "a live", "a=2")
 }
