@@ -124,14 +124,18 @@ func Import(ctx context.Context, c Config, items iter.Seq2[store.Item, error]) e
 }
 
 func (s *Store) importAll(ctx context.Context, items iter.Seq2[store.Item, error]) error {
-	db, size := s.disk, 0
+	db, size, positions := s.disk, 0, map[store.Log]store.Position{}
 	var records []store.Record
 	flush := func() error {
 		if err := errors.Join(ctx.Err(), s.mayGrow(size)); err != nil {
 			return err
 		}
 		defer func() { records, size = records[:0], 0 }()
-		return s.write(db, records, func(*pebble.Batch) {})
+		return s.write(db, records, func(batch *pebble.Batch) {
+			for _, p := range positions {
+				db.setPosition(batch, p)
+			}
+		})
 	}
 	for item, err := range items {
 		switch {
@@ -141,16 +145,20 @@ func (s *Store) importAll(ctx context.Context, items iter.Seq2[store.Item, error
 				p := *item.Log
 				p.Epoch = cmp.Or(p.Epoch, db.position(p.Log).Epoch)
 				db.setPosition(batch, p)
+				positions[p.Log] = p
 				return nil
 			})
 		case item.State != nil:
 			err = s.Update(ctx, item.State.Key, func([]byte) ([]byte, error) { return item.State.Value, nil })
 		case item.Record != nil:
 			r := store.Record{Head: item.Record.Head, Value: bytes.Clone(item.Record.Value)}
-			p, known := db.positions[r.Origin.Log]
-			if r.Epoch = p.Epoch; !known || !p.Log.Lasts() || r.Sequence == 0 || r.Sequence > p.Sequence {
+			p, known := positions[r.Origin.Log]
+			if r.Epoch = p.Epoch; !known || !p.Log.Lasts() || r.Sequence == 0 {
 				return fmt.Errorf("the event %d of %.80q is not within its log %q", r.Sequence, r.Path, r.Origin.Log)
 			}
+			// An export of a cluster may have events that came after it had given the position.
+			p.Sequence, p.Offset = max(p.Sequence, r.Sequence), max(p.Offset, r.Offset)
+			positions[p.Log] = p
 			if records, size = append(records, r), size+len(r.Path)+len(r.Value); size >= importBytes || len(records) == commitRecords {
 				err = flush()
 			}

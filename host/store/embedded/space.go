@@ -26,6 +26,15 @@ const (
 	reclaimInterval = 5 * time.Second
 )
 
+// ErrDiskFull is the cause of whatever the store refuses for lack of free space.
+var ErrDiskFull = errors.New("the disk is full")
+
+// Overhead is the free space that a store needs beside its data, on a file system of a size.
+func Overhead(diskBytes int64) int64 {
+	s := space{total: diskBytes}
+	return s.reserve() + 4*int64(s.memTableBytes())
+}
+
 // space keeps Pebble from meeting a full disk, after which it would be of no use. Updates are refused while little is
 // free. If something else takes the rest, Pebble's writes wait until there is room again.
 type space struct {
@@ -67,8 +76,8 @@ func (s *space) free() int64 {
 func (s *space) reserve() int64 { return min(largestReserve, s.total/4) }
 
 func (s *space) diskFull() error {
-	return fmt.Errorf("the disk is full: %s has %d MiB free, and the store leaves %d MiB for its own work; free some space, or remove topics",
-		s.Dir, s.free()>>20, s.reserve()>>20)
+	return fmt.Errorf("%w: %s has %d MiB free, and the store leaves %d MiB for its own work; free some space, or remove topics",
+		ErrDiskFull, s.Dir, s.free()>>20, s.reserve()>>20)
 }
 
 func (s *space) stalled() error {
