@@ -92,7 +92,7 @@ func writeData(t *testing.T) (dir string) {
 
 	format := must(os.ReadFile(g.path("data", "format")))
 	dir = filepath.Join(t.TempDir(), strings.TrimSpace(string(format)))
-	check(t, os.CopyFS(filepath.Join(dir, "jetstream"), os.DirFS(g.path("data", "jetstream"))))
+	check(t, os.CopyFS(filepath.Join(dir, "store"), os.DirFS(g.path("data", "store"))))
 	check(t, os.WriteFile(filepath.Join(dir, "format"), format, 0o644))
 	check(t, os.WriteFile(filepath.Join(dir, "answers.json"), must(json.MarshalIndent(answers, "", "  ")), 0o644))
 	return dir
@@ -114,8 +114,13 @@ func readData(t *testing.T, dir string) {
 	equal(t, "services", g.names(), "added")
 	g.awaitPaused("added", "REQUESTED")
 	series := g.subscribe("series")
+	cursor, noCursor := os.ReadFile(filepath.Join(dir, "cursor"))
+	resumed := g.subscribe("series", "Last-Event-ID", string(cursor))
 	g.cli("resume", "added")
 	series.expect("4", "5", "6")
+	if noCursor == nil {
+		resumed.expect("5", "6")
+	}
 	equal(t, "history", g.history("series"), "4", "5", "6")
 }
 
