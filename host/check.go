@@ -20,10 +20,7 @@ type workbench struct {
 }
 
 func openWorkbench(ctx context.Context, o Options) (*workbench, error) {
-	if o.ConfigFile == "" {
-		return newWorkbench(ctx, o, config.Default(), nil)
-	}
-	c, faults := config.Load(o.ConfigFile)
+	c, faults := o.load()
 	return newWorkbench(ctx, o, c, faults)
 }
 

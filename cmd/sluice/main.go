@@ -88,6 +88,7 @@ Verbs that talk to a running host find it through its data directory, or through
 	group("Control", a.remote(a.status(), a.pause(), a.resume(), a.restart(), a.service(), a.sharedConfig())...)
 	group("Topics", a.remote(a.topics(), a.sub(), a.history())...)
 	group("Messages", a.remote(a.tap(), a.send(), a.get(), a.dlq(), a.find())...)
+	group("Data", a.remote(a.backup())[0], a.restore())
 	group("Plugins", a.plugins(), a.new())
 	root.AddCommand(a.version())
 	addCompletion(root)

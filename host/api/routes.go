@@ -48,6 +48,7 @@ func (s *Server) routes() []route {
 		{"GET", v1 + "/hosts", admin, brief, s.hosts},
 		{"GET", v1 + "/connections", admin, brief, s.connections},
 		{"GET", v1 + "/plugins", admin, brief, s.plugins},
+		{"GET", v1 + "/backup", admin, lasting, s.backup},
 		{"GET", v1 + "/services", admin, brief, s.listServices},
 		{"GET", one, admin, brief, s.getService},
 		{"PUT", one, admin, brief, s.putService},
