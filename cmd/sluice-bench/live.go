@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -152,12 +154,9 @@ func latency(open func(*trial) (*feed, error)) func(*trial) error {
 		// Each element is the time of arrival less the time of sending, which two goroutines add.
 		latencies := make([]atomic.Int64, t.load.count)
 		origin := time.Now()
-		var second time.Time
+		wait := t.paced(time.Millisecond)
 		pace := func(i int) error {
-			if i <= 1 {
-				second = time.Now()
-			}
-			err := t.sleep(time.Until(second.Add(time.Duration(i-1) * time.Millisecond)))
+			err := wait(i)
 			latencies[i].Add(-int64(time.Since(origin)))
 			return err
 		}
@@ -169,7 +168,52 @@ func latency(open func(*trial) (*feed, error)) func(*trial) error {
 			measured = append(measured, time.Duration(latencies[i].Load()))
 		}
 		t.noteLatencies(measured)
-		return nil
+		return t.noteSyncs()
+	}
+}
+
+// paced gives a pace of one message in each interval, from the second on.
+func (t *trial) paced(interval time.Duration) func(i int) error {
+	var second time.Time
+	return func(i int) error {
+		if i <= 1 {
+			second = time.Now()
+		}
+		return t.sleep(time.Until(second.Add(time.Duration(i-1) * interval)))
+	}
+}
+
+// noteSyncs adds what it takes to append a message to a file and sync it, at the same pace.
+func (t *trial) noteSyncs() error {
+	file, err := os.CreateTemp(t.dir, "sync")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	syncs, wait, body := make([]time.Duration, 2000), t.paced(time.Millisecond), make([]byte, t.load.size)
+	for i := range syncs {
+		err := wait(i)
+		began := time.Now()
+		_, writeErr := file.Write(body)
+		if err := errors.Join(err, writeErr, file.Sync()); err != nil {
+			return err
+		}
+		syncs[i] = time.Since(began)
+	}
+	slices.Sort(syncs)
+	t.note("one sync: p50 %s ms", milliseconds(syncs[len(syncs)/2]))
+	t.note("p99 of %s ms", milliseconds(syncs[len(syncs)*99/100]))
+	return nil
+}
+
+// steady is for the CPU that a flow of 5,000 messages a second takes, with one subscriber.
+func steady(open func(*trial) (*feed, error)) func(*trial) error {
+	return func(t *trial) error {
+		f, err := open(t)
+		if err != nil {
+			return err
+		}
+		return t.watch(f, 1, t.paced(time.Second/5000), func(int) {})
 	}
 }
 

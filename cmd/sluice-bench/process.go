@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,10 +16,11 @@ import (
 
 // A process is a program that a trial runs.
 type process struct {
-	cmd  *exec.Cmd
-	log  string
-	term context.CancelFunc
-	done chan struct{}
+	cmd    *exec.Cmd
+	log    string
+	term   context.CancelFunc
+	done   chan struct{}
+	killed atomic.Bool
 }
 
 // spawn starts a program that is not part of the contender. If it ends unasked, the trial fails.
@@ -42,7 +44,7 @@ func (t *trial) spawn(program string, args ...string) (*process, error) {
 	go func() {
 		defer close(p.done)
 		_ = p.cmd.Wait() // ProcessState says the same.
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !p.killed.Load() {
 			t.fail(fmt.Errorf("%s ended with %v:\n%s", filepath.Base(program), p.cmd.ProcessState, p.tail()))
 		}
 	}()
@@ -76,6 +78,12 @@ func besideUs(path string) (string, error) {
 
 func (p *process) stop() {
 	p.term()
+	<-p.done
+}
+
+func (p *process) kill() {
+	p.killed.Store(true)
+	_ = p.cmd.Process.Kill() // it fails only if the process has ended
 	<-p.done
 }
 

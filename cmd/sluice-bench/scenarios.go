@@ -36,7 +36,7 @@ var (
 )
 
 // messages is the main benchmark's load at another length.
-func messages(count int) load { return load{count: count, size: small, topics: 1000} }
+func messages(count int) load { return load{count: count, size: small, topics: 10_000} }
 
 func scenarios() []scenario {
 	const reshape = `{id, best: .levels[0].price, depth: (.levels | length)}`
@@ -63,10 +63,11 @@ func scenarios() []scenario {
 		{name: "time-series", quick: true, load: messages(50_000), contenders: []contender{
 			ours(toTopics(service{framework: topicProperties(object{"timeSeries": true})})), bareLoop,
 		}},
-		{name: "topics-10", load: messages(100_000), contenders: []contender{onTopics(10), onTopics(1000)}},
-		{name: "topics-100k", quick: true, load: messages(100_000), contenders: []contender{onTopics(100_000), onTopics(1000)}},
-		{name: "distinct", load: load{count: 100_000, size: small, topics: 10_000}, contenders: []contender{standard, peer}},
-		{name: "topics-1m", load: messages(1_000_000), contenders: []contender{onTopics(1_000_000), onTopics(1000)}},
+		{name: "topics-10", load: messages(100_000), contenders: []contender{onTopics(10), onTopics(10_000)}},
+		{name: "topics-100k", quick: true, load: messages(100_000), contenders: []contender{onTopics(100_000), onTopics(10_000)}},
+		{name: "topics-1k", load: load{count: 100_000, size: small, topics: 1000}, contenders: []contender{standard, peer}},
+		{name: "topics-1m", load: messages(1_000_000), contenders: []contender{onTopics(1_000_000), onTopics(10_000)}},
+		{name: "events-10m", load: load{count: 10_000, size: small, topics: 1000}, contenders: []contender{onEvents(10_000_000), onEvents(200_000)}},
 		{name: "external-nats", load: messages(100_000), contenders: []contender{ours(toExternalNATS), peer}},
 		{name: "bodies-16k", load: load{count: 10_000, size: 16 << 10, topics: 1000}, contenders: []contender{
 			standard, {name: "Sluice, SERVER topics", run: toTopics(service{framework: inMemory})}, bareLoop, peer,
@@ -108,6 +109,9 @@ func scenarios() []scenario {
 			{name: "Sluice, SERVER topics", run: latency(sluiceFeed(service{framework: inMemory}))},
 			{name: "Sluice, synced topics", run: latency(sluiceFeed(service{}))},
 			tunedBento.contender(latency(tunedBento.feed)),
+		}},
+		{name: "steady", load: messages(50_000), contenders: []contender{
+			ours(steady(sluiceFeed(service{}))), tunedBento.contender(steady(tunedBento.feed)),
 		}},
 		{name: "fan-out", load: load{count: 2000, size: small, topics: 100}, contenders: []contender{
 			ours(fanOut(sluiceFeed(service{}))), {name: "Plain NATS", run: fanOut(natsFeed)},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -125,7 +126,7 @@ func (e event) body() (body []byte, err error) {
 	return e.Value, nil
 }
 
-// onTopics is the main benchmark's Sluice on n topics, and how long it then takes to restart and to list them.
+// onTopics is the main benchmark's Sluice on n topics, and how it then starts after a kill.
 func onTopics(n int) contender {
 	return contender{name: "Sluice, " + thousands(n) + " topics", run: func(t *trial) error {
 		t.load.topics = n
@@ -133,21 +134,46 @@ func onTopics(n int) contender {
 		if err != nil {
 			return err
 		}
-		if err := t.checkSettled(host.process); err != nil {
-			return err
-		}
-		if host, err = t.startSluice(service{}); err != nil {
-			return err
-		}
-		t.note("restart %s ms", milliseconds(time.Since(t.started)))
-		asked := time.Now()
-		first, err := host.page("")
-		t.note("first page %s ms", milliseconds(time.Since(asked)))
-		if err == nil && len(first.Topics) == 0 {
-			return fmt.Errorf("the topics are gone after a restart:\n%s", host.tail())
-		}
-		return err
+		return t.killAndStart(host, service{})
 	}}
+}
+
+// onEvents splits the load into n events that time series retain. Its rate is of messages.
+func onEvents(n int) contender {
+	return contender{name: "Sluice, " + thousands(n) + " events", run: func(t *trial) error {
+		split := component("$JQ", object{"query": fmt.Sprintf("range(%d) as $i | .", n/t.load.count)})
+		series := topicProperties(object{"timeSeries": true, "timeSeriesRetainedRange": fmt.Sprint("limit ", n/t.load.topics)})
+		s := service{framework: with(series, object{"payloadConverters": []object{split}})}
+		t.load.changed = true
+		host, err := t.drain(s)
+		if err != nil {
+			return err
+		}
+		return t.killAndStart(host, s)
+	}}
+}
+
+// killAndStart notes what a start costs after kill -9, up to the first page of topics.
+func (t *trial) killAndStart(host *sluice, s service) error {
+	if err := t.sleep(time.Second); err != nil { // for the last acknowledgements, or the start would have work to do
+		return err
+	}
+	host.kill()
+	host, err := t.startSluice(s)
+	if err != nil {
+		return err
+	}
+	t.note("ready %s ms after a kill", milliseconds(time.Since(t.started)))
+	asked := time.Now()
+	first, err := host.page("")
+	t.note("first page %s ms", milliseconds(time.Since(asked)))
+	used := usageOf(host.cmd.Process.Pid)
+	t.note("in %s MB", used.peak/1e6)
+	t.note("and %s CPU s", used.cpu)
+	if err == nil && len(first.Topics) == 0 {
+		err = fmt.Errorf("the topics are gone after a restart:\n%s", host.tail())
+	}
+	return cmp.Or(err, t.checkSettled(host.process))
 }
 
 // withSelector moves the other half of the messages to a second queue.
