@@ -68,10 +68,10 @@ func Cluster(t testing.TB) (servers []*server.Server, url string) {
 	return servers, strings.Join(urls, ",")
 }
 
-// Open adds a host for the length of the test. Without a URL it gets a server of its own.
+// Open adds a host for the length of the test. If c names no server, it gets one of its own.
 func Open(t testing.TB, c jetstream.Config) *jetstream.Store {
 	t.Helper()
-	if c.URL == "" {
+	if c.URL == "" && c.Options == nil {
 		c.URL = Server(t, nil).ClientURL()
 	}
 	s, err := jetstream.Open(Context(t), c, hclog.NewNullLogger())
