@@ -28,10 +28,7 @@ func (s *Store) Commit(ctx context.Context, log store.Log, records []store.Recor
 	st.written.Store(true)
 	err := withCause(ctx, explain(st.commit(ctx, records)))
 	st.noteRoom(err)
-	if err == nil || errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrFenced) {
-		return err
-	}
-	return fmt.Errorf("store topics: %w", err)
+	return err
 }
 
 func (st *stream) commit(ctx context.Context, records []store.Record) error {

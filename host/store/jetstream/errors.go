@@ -25,7 +25,7 @@ const (
 
 var (
 	errDown = errors.New("the connection to NATS is down")
-	errFull = errors.New("the NATS store is full: it has no room left; raise its JetStream storage limits or free some space")
+	errFull = errors.New("JetStream is full: it has no room left; raise its JetStream storage limits or free some space")
 )
 
 // unfit makes the error for a server that waiting will not make fit.

@@ -85,24 +85,17 @@ func Open(ctx context.Context, c Config, log hclog.Logger) (*Store, error) {
 
 // awaitCluster repeats a step of starting up for as long as waiting may cure its error.
 func (s *Store) awaitCluster(ctx context.Context, step func(context.Context) error) error {
-	for told := ""; ; {
+	err := store.Await(ctx, s.client.log, func() error {
 		err := step(ctx)
 		if errors.Is(err, errFull) {
-			err = failure.Refusal.Mark(err)
+			return unfit("%w", err)
 		}
-		if err == nil || failure.KindOf(err) == failure.Refusal {
-			return err
-		}
-		if err.Error() != told && ctx.Err() == nil {
-			told = err.Error()
-			s.client.log.Warn("waiting for NATS", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("reach NATS at host.nats.url: %w", err)
-		case <-time.After(500 * time.Millisecond):
-		}
+		return err
+	})
+	if err != nil && failure.KindOf(err) != failure.Refusal {
+		return fmt.Errorf("reach NATS at host.nats.url: %w", err)
 	}
+	return err
 }
 
 func (s *Store) enter(ctx context.Context) error {
