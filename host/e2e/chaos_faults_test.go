@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,42 +64,29 @@ var killHost = fault{name: "kill host", do: func(r *rig, h *rigHost, lasting tim
 	r.start(h)
 }}
 
-// fillEmbeddedStore runs the host with a limit just above what its time series hold. The files of plain topics are left out,
-// since they are mostly replaced values, which do not count. A change of the limit takes a restart.
-var fillEmbeddedStore = fault{name: "fill store", alone: true, do: func(r *rig, h *rigHost, lasting time.Duration) {
-	restartWith := func(limit func() obj) {
-		h.stop()
-		h.nats = limit()
-		r.configure(h)
-		r.start(h)
-	}
-	restartWith(func() obj {
-		return obj{"maxStoreBytes": sizeOf(h.path("data", "jetstream"), r.seriesStream()) + 32<<10}
-	})
-	r.awaitFullStore()
+// limitEmbeddedStore runs the host with a limit below what its store holds. A change of the limit takes a restart.
+var limitEmbeddedStore = fault{name: "limit store", alone: true, do: func(r *rig, h *rigHost, lasting time.Duration) {
+	h.stop()
+	h.nats = obj{"maxStoreBytes": 1000}
+	r.configure(h)
+	r.launch(h)
+	r.awaitFullStore("no room left")
 	time.Sleep(lasting / 2)
-	restartWith(func() obj { return nil })
+	h.stop()
+	h.nats = nil
+	r.configure(h)
+	r.start(h)
 }}
 
-func (r *rig) awaitFullStore() {
+func (r *rig) awaitFullStore(reason string) {
 	r.await("the store is full", func() bool {
-		return r.anyService(func(s status) bool { return strings.Contains(s.Error, "no room left") })
+		return r.anyService(func(s status) bool { return strings.Contains(s.Error, reason) })
 	})
 }
 
 // seriesStream is the NATS stream of the lanes' time series.
 func (r *rig) seriesStream() string {
 	return "sluice_" + r.id + "_file" + strings.TrimPrefix(r.retained, "limit ")
-}
-
-func sizeOf(dir, stream string) (bytes int64) {
-	_ = filepath.WalkDir(dir, func(path string, file fs.DirEntry, _ error) error {
-		if strings.HasSuffix(path, ".blk") && strings.Contains(path, stream+"/") {
-			bytes += must(file.Info()).Size()
-		}
-		return nil
-	})
-	return bytes
 }
 
 func (r *rig) reload() {

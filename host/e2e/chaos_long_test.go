@@ -85,8 +85,13 @@ func flurryOf(kinds []fault) fault {
 
 func TestChaosEmbedded(t *testing.T) {
 	r, nodes := newClusterRig(t)
-	r.addHost(bin, nil)
-	r.expectNone(r.endure(longOrdeal(nodes, fillEmbeddedStore)))
+	disk := newDisk(t, "2g")
+	r.addHost(bin, nil, disk.holdDataOf)
+	r.expectNone(r.endure(longOrdeal(nodes, limitEmbeddedStore, fault{name: "fill disk", alone: true, do: func(r *rig, _ *rigHost, lasting time.Duration) {
+		defer disk.fill()()
+		r.awaitFullStore("the disk is full")
+		time.Sleep(lasting / 2)
+	}})))
 }
 
 func TestChaosClustered(t *testing.T) {
@@ -112,7 +117,7 @@ func TestChaosClustered(t *testing.T) {
 		}},
 		fault{name: "fill store", alone: true, do: func(r *rig, _ *rigHost, lasting time.Duration) {
 			r.reloadStoreLimit(cluster, storedBytes(cluster)+32<<10)
-			r.awaitFullStore()
+			r.awaitFullStore("no room left")
 			time.Sleep(lasting / 2)
 			r.reloadStoreLimit(cluster, -1)
 		}},

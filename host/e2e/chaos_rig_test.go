@@ -123,8 +123,11 @@ func onNode(url string, step func(*amqp091.Channel)) {
 }
 
 // addHost starts a host from the sluice binary in a directory.
-func (r *rig) addHost(dir string, nats obj) *rigHost {
+func (r *rig) addHost(dir string, nats obj, prepare ...func(*gateway)) *rigHost {
 	h := &rigHost{toBroker: newProxies(r.t, r.urls), gateway: newGateway(r.t, nil), nats: nats}
+	for _, step := range prepare {
+		step(h.gateway)
+	}
 	r.install(h, dir, "sluice")
 	for _, name := range standardPlugins {
 		r.install(h, bin, name)
@@ -165,6 +168,15 @@ func (r *rig) configure(h *rigHost) {
 
 // start runs the host's own binary, and waits until it is ready.
 func (r *rig) start(h *rigHost) {
+	r.launch(h)
+	r.await("the host is ready", func() bool {
+		code, _ := h.call("GET", "/readyz", nil)
+		return code == 200
+	})
+}
+
+// launch waits only until the host has a URL.
+func (r *rig) launch(h *rigHost) {
 	_ = os.Remove(h.path("data", "url"))
 	log := must(os.OpenFile(h.path("log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644))
 	defer log.Close()
@@ -178,17 +190,13 @@ func (r *rig) start(h *rigHost) {
 		h.state = command.ProcessState
 		close(exited)
 	}()
-	r.await("the host is ready", func() bool {
+	r.await("the host listens", func() bool {
 		if !h.running() {
 			r.t.Fatalf("the host has ended: %v", h.state)
 		}
 		url, _ := os.ReadFile(h.path("data", "url"))
 		h.url = strings.TrimSpace(string(url))
-		if h.url == "" {
-			return false
-		}
-		code, _ := h.call("GET", "/readyz", nil)
-		return code == 200
+		return h.url != ""
 	})
 }
 

@@ -85,7 +85,7 @@ func recoveryTable(recoveries map[string][]time.Duration) string {
 // This is the short form of `make chaos`. It leaves the broker alone, which other tests are using.
 func TestNothingIsLostToOneFaultOfEachKind(t *testing.T) {
 	t.Parallel()
-	r, kinds := newRig(t, brokertest.URL(t)), append(slices.Clone(commonFaults), fillEmbeddedStore)
+	r, kinds := newRig(t, brokertest.URL(t)), append(slices.Clone(commonFaults), limitEmbeddedStore)
 	t.Cleanup(r.deleteQueues)
 	r.addHost(bin, nil)
 	r.expectNone(r.endure(ordeal{kinds: kinds, outages: sinkOutages, rounds: len(kinds), rate: 1000, longest: 500 * time.Millisecond}))

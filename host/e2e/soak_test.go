@@ -30,10 +30,21 @@ var gauges = []struct {
 // The soak has the lanes of a fault run and no faults. So that the store stops growing, time series keep few events, and
 // the lanes that make ever more plain topics are left out.
 func TestSoak(t *testing.T) {
+	t.Run("embedded", func(t *testing.T) {
+		t.Parallel()
+		soak(t, nil)
+	})
+	t.Run("clustered", func(t *testing.T) {
+		t.Parallel()
+		soak(t, obj{"url": startNATSCluster(t, nil).url, "replicas": 3})
+	})
+}
+
+func soak(t *testing.T, nats obj) {
 	r := newRig(t, brokertest.StartNode(t).URL)
 	r.lanes = slices.DeleteFunc(r.lanes, func(l *lane) bool { return l.plain != nil })
 	r.retained = "limit 100"
-	h := r.addHost(bin, nil)
+	h := r.addHost(bin, nats)
 	steady := h.subscribe("?.*")
 	stop := r.produce(*chaosRate)
 	heard := make(chan int)
