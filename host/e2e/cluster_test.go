@@ -328,7 +328,7 @@ func TestHostsOutlastTheirNATSCluster(t *testing.T) {
 	f.rabbit.Publish(queue, "2")
 	b := newGateway(t, f.config(service, session))
 	b.launch()
-	b.awaitLog("waiting for NATS", 1)
+	b.awaitLog("waiting for the store", 1)
 	a.awaitPaused("s", "DISCONNECTED")
 	brokertest.Eventually(t, "the host is no longer ready", func() bool {
 		code, _ := a.call("GET", "/readyz", nil)
@@ -369,7 +369,7 @@ func TestAHostWaitsForItsNATSServer(t *testing.T) {
 	patient, stopped := newGateway(t, config), newGateway(t, config)
 	for _, g := range []*gateway{patient, stopped} {
 		g.launch()
-		g.awaitLog("waiting for NATS", 1)
+		g.awaitLog("waiting for the store", 1)
 	}
 	stopped.stop()
 	patient.signal(syscall.SIGHUP)

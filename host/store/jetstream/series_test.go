@@ -22,14 +22,14 @@ func round(o *store.Origin, millis int64, topics int) []store.Record {
 func TestTimeRangesLevelOff(t *testing.T) {
 	t.Parallel()
 	const topics, day = 50, 24 * 3600 * 1000
-	for name, idle := range map[string]bool{"all topics move": false, "one topic is idle": true} {
+	for name, idle := range map[string]string{"all topics move": "", "one is idle elsewhere": "u/idle", "one is idle among them": "t/idle"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newGateway(t)
 			h, js := start(t, c), client(t, c.URL)
 			lease := h.lead(lastTwoS)
-			if idle {
-				h.publish(lastTwoS, "idle=1")
+			if idle != "" {
+				h.publish(lastTwoS, idle+"=1")
 			}
 			// The clock jumps a day ahead and back.
 			for _, from := range []int64{0, day, 20_000} {
@@ -39,8 +39,8 @@ func TestTimeRangesLevelOff(t *testing.T) {
 				jetstreamtest.Eventually(t, "three events of each topic are left", func() bool { return streamInfo(t, js, lastTwoS).State.Msgs <= 3*topics+3 })
 			}
 			for _, h := range []host{h, start(t, c)} {
-				if same(t, h.history("t/7", store.Query{}), "t/7=37000", "t/7=38000", "t/7=39000"); idle {
-					same(t, h.history("idle", store.Query{}), "idle=1")
+				if same(t, h.history("t/7", store.Query{}), "t/7=37000", "t/7=38000", "t/7=39000"); idle != "" {
+					same(t, h.history(idle, store.Query{}), idle+"=1")
 				}
 			}
 			if _, err := must(js.Stream(h.ctx, streamName(lastTwoS))).GetLastMsgForSubject(h.ctx, "sluice.sluice.store.file0.fence.s"); err != nil {

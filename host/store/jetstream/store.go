@@ -122,7 +122,7 @@ func (s *Store) every(interval time.Duration, job func(context.Context) error) {
 				return
 			case <-time.After(interval):
 			}
-			if err := job(s.life); err != nil {
+			if err := job(s.life); err != nil && s.life.Err() == nil {
 				s.client.log.Debug("upkeep of the topic streams will be tried again", "error", err)
 			}
 		}

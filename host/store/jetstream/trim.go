@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -28,6 +29,13 @@ func (l *logIndex) noteExcess(e *entry) {
 	}
 }
 
+// noteCut needs index.mu.
+func (l *logIndex) noteCut(e *entry, cut uint64) {
+	if delete(l.excess, e); e.first() > cut {
+		l.noteExcess(e)
+	}
+}
+
 // trim deletes the events that "last" ranges have passed. Readers never see them, so this only frees space. JetStream's
 // own MaxAge would count from now, not from the newest event.
 func (s *Store) trim(ctx context.Context) (err error) {
@@ -40,8 +48,8 @@ func (s *Store) trim(ctx context.Context) (err error) {
 }
 
 // trim cuts the stream before the oldest message that is needed, which costs the server next to nothing. An idle topic, or
-// one with a longer range, can hold that back. The series that have waited too long for it are purged one by one, which has
-// the server search the stream for each.
+// one with a longer range, can hold that back. Series that have waited too long for it are purged by subject, which has the
+// server search the stream each time, so one purge takes as large a branch of the tree as it can.
 func (st *stream) trim(ctx context.Context) error {
 	epoch, cut, needed := st.oldestNeeded()
 	if !needed {
@@ -59,8 +67,14 @@ func (st *stream) trim(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, e := range st.overdueSeries(cut) {
-		if err := st.trimSeries(ctx, e, epoch); err != nil {
+	overdue := st.overdueSeries(cut)
+	for _, e := range overdue {
+		if err := st.loadSeries(ctx, e.path, 0); err != nil {
+			return err
+		}
+	}
+	for subject, before := range st.planPurges(overdue, epoch) {
+		if err := st.purge(ctx, subject, before); err != nil {
 			return err
 		}
 	}
@@ -89,9 +103,7 @@ func (st *stream) overdueSeries(cut uint64) (overdue []*entry) {
 	defer st.store.index.mu.Unlock()
 	for e, x := range l.excess {
 		if x.before != 0 && x.before <= cut {
-			if delete(l.excess, e); e.first() > cut {
-				l.noteExcess(e)
-			}
+			l.noteCut(e, cut)
 		} else if time.Since(x.since) > min(max(e.origin.Retained.Last/4, 2*trimInterval), maxTrimDelay) {
 			overdue = append(overdue, e)
 		}
@@ -99,18 +111,51 @@ func (st *stream) overdueSeries(cut uint64) (overdue []*entry) {
 	return overdue
 }
 
-func (st *stream) trimSeries(ctx context.Context, e *entry, epoch string) error {
-	if err := st.loadSeries(ctx, e.path, 0); err != nil {
-		return err
-	}
-	var before uint64
+// planPurges gives subjects, with a sequence for each, whose purging takes the excess of some series.
+func (st *stream) planPurges(overdue []*entry, epoch string) map[string]uint64 {
+	l := st.indexed
 	st.store.index.mu.Lock()
-	if e.log == st.indexed && e.log.Epoch == epoch {
-		before = e.first()
+	defer st.store.index.mu.Unlock()
+	if len(overdue) == 0 || l.Epoch != epoch {
+		return nil
 	}
-	delete(st.indexed.excess, e)
-	st.store.index.mu.Unlock()
-	return st.purge(ctx, st.subject(e.path), before)
+	needed := map[string]uint64{} // the lowest sequence in each branch
+	for e := range l.entries {
+		for branch := range branches(e.path) {
+			if lowest, found := needed[branch]; !found || e.first() < lowest {
+				needed[branch] = e.first()
+			}
+		}
+	}
+	purges := map[string]uint64{}
+	for _, e := range overdue {
+		x := l.excess[e]
+		if x.before == 0 { // it has been removed, or had no excess once it was read
+			delete(l.excess, e)
+			continue
+		}
+		subject, cut := st.subject(e.path), e.first()
+		for branch := range branches(e.path) {
+			if needed[branch] >= x.before {
+				subject, cut = st.subject(branch)+".>", needed[branch]
+				break
+			}
+		}
+		purges[subject] = cut
+		l.noteCut(e, cut)
+	}
+	return purges
+}
+
+// branches gives the paths above a path, from the top.
+func branches(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range len(path) {
+			if path[i] == '/' && !yield(path[:i]) {
+				return
+			}
+		}
+	}
 }
 
 // purge deletes the messages before a sequence, of one subject or of all.
