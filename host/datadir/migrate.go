@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -36,6 +37,7 @@ func (d *Dir) migrate(ctx context.Context, id string, log hclog.Logger) error {
 		_ = os.RemoveAll(d.path(migratingDir)) // or else the next start does
 		return d.explain(err, needed)
 	}
+	debug.FreeOSMemory() // the NATS server took far more than the host will
 	log.Info("migrated the data directory to format 2", "took", time.Since(began).Round(time.Millisecond))
 	return nil
 }

@@ -116,7 +116,7 @@ func parseIndex(stream string, content []byte) (_ index, ok bool) {
 	}
 	var numbers [5]uint64
 	for i, rest := 0, content[2:end]; i < len(numbers); i++ {
-		n := 0
+		var n int
 		if numbers[i], n = binary.Uvarint(rest); n <= 0 {
 			return index{}, false
 		}
