@@ -157,3 +157,14 @@ func TestARestoreIsWholeOrLeavesNothing(t *testing.T) {
 		same(t, "restored", slices.DeleteFunc(got, isLog), slices.DeleteFunc(slices.Clone(want), isLog))
 	}
 }
+
+// A cluster goes on while it is exported.
+func TestARestoredLogGoesOnFromItsLatestEvent(t *testing.T) {
+	t.Parallel()
+	dir, late := t.TempDir(), &store.Record{Value: []byte("v")}
+	late.Path, late.Origin, late.Sequence = "late", must(store.ParseOrigin("STRING s=a")), 9
+	check(t, Restore(t.Context(), dir, func(yield func(store.Item, error) bool) {
+		_ = yield(store.Item{Log: &store.Position{Log: "file1", Epoch: "e", Sequence: 5}}, nil) && yield(store.Item{Record: late}, nil)
+	}))
+	same(t, "restored", content(t, dir, ""), []string{"late 9+0 STRING s=a v", "log {file1 e 9 0}"})
+}
