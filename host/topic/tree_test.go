@@ -119,8 +119,10 @@ func TestFullStoreIsAnOutage(t *testing.T) {
 	h := start(t, onDisk(embedded.Config{Dir: "store", FS: vfs.NewMem(), MaxBytes: 1 << 20}), Limits{})
 	w, safe := h.writer("s", store.Properties{}), 0
 	var err error
-	for stored := 0; err == nil; safe += stored {
-		stored, err = w.Publish(t.Context(), []Update{update(fmt.Sprint(safe), pb.Type_TYPE_BINARY, make([]byte, 1000))})
+	for err == nil {
+		if _, err = w.Publish(t.Context(), []Update{update(fmt.Sprint(safe), pb.Type_TYPE_BINARY, make([]byte, 1000))}); err == nil {
+			safe++
+		}
 	}
 	if listed := len(h.list()); failure.KindOf(err) != failure.Outage || !strings.Contains(err.Error(), "no room") || safe == 0 || listed != safe {
 		t.Errorf("%d topics were confirmed and %d are there, after %v", safe, listed, err)
