@@ -161,11 +161,18 @@ func (c connector) InProcessConn() (net.Conn, error) { return c() }
 
 func TestASlowServerGetsNoBatchTwice(t *testing.T) {
 	t.Parallel()
-	s := jetstreamtest.Server(t, nil)
+	servers, _ := jetstreamtest.Cluster(t)
+	for replicas, s := range map[int]*server.Server{1: jetstreamtest.Server(t, nil), 3: servers[0]} {
+		t.Run(fmt.Sprint(replicas, " replicas"), func(t *testing.T) { testASlowServer(t, s, replicas) })
+	}
+}
+
+func testASlowServer(t *testing.T, s *server.Server, replicas int) {
+	t.Parallel()
 	var writes atomic.Int32
 	var stalled atomic.Bool
 	var h host
-	h = start(t, jetstream.Config{Options: []nats.Option{gate(func() bool {
+	h = start(t, jetstream.Config{Replicas: replicas, Options: []nats.Option{gate(func() bool {
 		if writes.Add(1) == 1 {
 			time.Sleep(12 * time.Second)
 			stalled.Store(h.Stalled() != nil)
@@ -182,14 +189,18 @@ func TestASlowServerGetsNoBatchTwice(t *testing.T) {
 	}
 }
 
-func TestAWriteThatIsLostIsGivenUp(t *testing.T) {
+// A server whose disk is full gives no answer either.
+func TestAWriteThatIsDroppedIsGivenUp(t *testing.T) {
 	t.Parallel()
 	var writes atomic.Int32
 	h := start(t, jetstream.Config{Options: []nats.Option{gate(func() bool { return writes.Add(1) > 1 }).open(t, jetstreamtest.Server(t, nil))}})
 	check(t, h.OpenLog(h.ctx, plain.Log, "s", nil))
-	if err := h.Commit(h.ctx, plain.Log, records(plain, 1, "a=1")); err == nil || h.ctx.Err() != nil {
-		t.Fatalf("got %v", err)
+	for _, err := range []error{h.Commit(h.ctx, plain.Log, records(plain, 1, "a=1")), h.Healthy(h.ctx)} {
+		if err == nil || !strings.Contains(err.Error(), "disk is full") {
+			t.Fatalf("got %v", err)
+		}
 	}
 	h.publish(plain, "a=2")
+	check(t, h.Healthy(h.ctx))
 	same(t, h.list(), "a=2")
 }

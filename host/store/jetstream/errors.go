@@ -21,11 +21,14 @@ const (
 	codeNotClustered  jetstream.ErrorCode = 10074
 	codeStoreFailed   jetstream.ErrorCode = 10077
 	codeWriteUnderWay jetstream.ErrorCode = 10164
+	codeBatchDropped  jetstream.ErrorCode = 10176
 )
 
 var (
 	errDown = errors.New("the connection to NATS is down")
 	errFull = errors.New("JetStream is full: it has no room left; raise its JetStream storage limits or free some space")
+	// A server tells its clients nothing of a write that its disk has refused.
+	errDropped = errors.New(`NATS has dropped a write, as it does if its disk is full: free some space, and restart the server if its log says "critical write error"`)
 )
 
 // unfit makes the error for a server that waiting will not make fit.
@@ -45,6 +48,8 @@ func explain(err error) error {
 		if text := err.Error(); strings.Contains(text, "no space left") || strings.Contains(text, "maximum bytes") || strings.Contains(text, "maximum messages") {
 			return fmt.Errorf("%w (%w)", errFull, err)
 		}
+	case codeBatchDropped:
+		return fmt.Errorf("%w (%w)", errDropped, err)
 	case codeNotClustered:
 		return unfit("it is not clustered; set host.nats.replicas to 1 (%w)", err)
 	case codeNoPeers:

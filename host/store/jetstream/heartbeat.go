@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -91,7 +90,10 @@ func (m *member) checkSession() error {
 	if time.Now().Before(m.until) {
 		return nil
 	}
-	return fmt.Errorf("NATS stores no heartbeats: %w", cmp.Or(m.beatErr, context.DeadlineExceeded))
+	if m.beatErr == nil || errors.Is(m.beatErr, context.DeadlineExceeded) {
+		return errors.New("NATS stores no heartbeats in time: it may be slow, have lost most of its servers, or have a full disk")
+	}
+	return fmt.Errorf("NATS stores no heartbeats: %w", m.beatErr)
 }
 
 func (m *member) beat(ctx context.Context) error {

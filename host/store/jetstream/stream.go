@@ -37,10 +37,11 @@ type stream struct {
 	committing sync.Mutex
 	fences     map[store.Lease]*fence
 
-	written atomic.Bool  // by this host, which then trims it
-	overdue atomic.Int32 // counts the writes whose answers are late
-	full    atomic.Pointer[refusedWrite]
-	loads   seriesLoads
+	replicated atomic.Bool
+	written    atomic.Bool  // by this host, which then trims it
+	overdue    atomic.Int32 // counts the writes whose answers are late
+	full       atomic.Pointer[refusedWrite]
+	loads      seriesLoads
 }
 
 // stream gives this host's side of a log, which need not exist yet.
@@ -151,6 +152,7 @@ func (st *stream) sync(ctx context.Context) error {
 // before is where the index was when info was asked for: a stream that is short of that has started over.
 func (st *stream) reach(ctx context.Context, info *jetstream.StreamInfo, before uint64) error {
 	goal, epoch, at := info.State.LastSeq, epochOf(info), &st.indexed.Position
+	st.replicated.Store(info.Config.Replicas > 1)
 	mu := &st.store.index.mu
 	mu.Lock()
 	for moving := true; moving && at.Sequence < goal && (at.Epoch == "" || at.Epoch == epoch); {
@@ -212,6 +214,7 @@ func (st *stream) catchUp(ctx context.Context, through uint64) error {
 	if err != nil {
 		return err
 	}
+	st.replicated.Store(info.Config.Replicas > 1)
 	through = min(through, info.State.LastSeq)
 
 	s.telling.RLock()

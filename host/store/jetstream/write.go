@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 
 	"github.com/sluice-gateway/sluice/host/store"
 )
+
+// maxProbeInterval ends the doubling of the time between probes.
+const maxProbeInterval = 30 * time.Second
 
 var errNoAnswer = errors.New("NATS has not confirmed a write, which may or may not be stored")
 
@@ -36,9 +40,14 @@ func (st *stream) write(ctx context.Context, m *nats.Msg, records []store.Record
 		if time.Now().Before(probeAt) {
 			continue
 		}
-		// Each probe is one more sync for a server that is slow already.
-		probeAt, interval = time.Now().Add(interval), 2*interval
-		if probe, err := f.send(st.log, st.probe(), make([]store.Record, 1)); err == nil {
+		// A stored probe is one more sync for a server that is slow already. With no replicas, a refusal comes in its turn too,
+		// and also from a server that can store nothing.
+		probeAt, interval = time.Now().Add(interval), min(2*interval, maxProbeInterval)
+		m := st.probe()
+		if !st.replicated.Load() {
+			condition{sequence: math.MaxInt64}.set(m.Header)
+		}
+		if probe, err := f.send(st.log, m, make([]store.Record, 1)); err == nil {
 			if writes = append(writes, probe); len(writes) == 2 {
 				st.overdue.Add(1)
 				defer st.overdue.Add(-1)
@@ -46,12 +55,15 @@ func (st *stream) write(ctx context.Context, m *nats.Msg, records []store.Record
 		}
 	}
 	err = f.finish(w)
+	dropped := false
 	for _, probe := range writes[1:] {
-		_ = f.finish(probe)
+		dropped = isConflict(f.finish(probe)) || dropped
 	}
 	switch {
 	case !errors.Is(err, errNoAnswer):
 		return w.last, err
+	case dropped:
+		return 0, errDropped
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
 	case !conn.IsConnected():
@@ -65,7 +77,7 @@ func (st *stream) probe() *nats.Msg {
 	return &nats.Msg{Subject: st.prefix + "probe", Header: nats.Header{jetstream.MsgTTLHeader: {shortestLife}}}
 }
 
-// refusedWrite is the last write to a stream, if that was refused for lack of room.
+// refusedWrite is the last write to a stream, if it seems to have found no room.
 type refusedWrite struct {
 	err error
 	at  time.Time
@@ -74,7 +86,7 @@ type refusedWrite struct {
 func (st *stream) noteRoom(err error) {
 	if err == nil {
 		st.full.Store(nil)
-	} else if errors.Is(err, errFull) {
+	} else if errors.Is(err, errFull) || errors.Is(err, errDropped) {
 		st.full.Store(&refusedWrite{err, time.Now()})
 	}
 }
