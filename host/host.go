@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"syscall"
@@ -75,7 +76,11 @@ func Run(ctx context.Context, o Options) error {
 func run(ctx context.Context, o Options, c *config.Config, settings config.Host, secrets *secret.Set, log hclog.Logger) error {
 	// A busy host keeps little and allocates much, so the collector would run every few batches. Pages that are never
 	// touched cost no memory, and count as heap.
-	defer runtime.KeepAlive(make([]byte, 16<<20))
+	defer runtime.KeepAlive(make([]byte, 32<<20))
+	// Most of a larger heap is the store's buffers, which cost the collector nothing to mark and need no room to double.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP) // first and never undone, or a SIGHUP during the start or the drain would kill the host

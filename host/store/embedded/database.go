@@ -23,7 +23,7 @@ import (
 )
 
 // largestMemTable bounds what a start after a crash has to read again.
-const largestMemTable = 16 << 20
+const largestMemTable = 32 << 20
 
 // database is one Pebble database, with the little that is kept of it in memory.
 type database struct {
@@ -50,7 +50,7 @@ type origin struct {
 
 func options(fs vfs.FS, cache *pebble.Cache, memTable uint64, log hclog.Logger) *pebble.Options {
 	o := &pebble.Options{
-		FS: fs, Cache: cache, MemTableSize: memTable, Logger: pebbleLog{log},
+		FS: bufferingFS{fs}, Cache: cache, MemTableSize: memTable, Logger: pebbleLog{log},
 		Merger: &pebble.Merger{Name: "sluice.sum", Merge: func(_, value []byte) (pebble.ValueMerger, error) {
 			s := new(sum)
 			return s, s.MergeNewer(value)
@@ -164,7 +164,7 @@ func each(ctx context.Context, from pebble.Reader, prefix []byte, visit func(nam
 
 // write has fill make a batch, and returns once that is synced. Nothing is written if fill fails or adds nothing.
 func (db *database) write(fill func(*pebble.Batch) error) error {
-	batch := db.NewBatch()
+	batch := db.NewBatch(pebble.WithMaxRetainedSizeBytes(largestMemTable / 2))
 	defer batch.Close()
 	db.writing.Lock()
 	err := fill(batch)
