@@ -64,6 +64,7 @@ type Engine struct {
 	stop     context.CancelFunc
 	memory   memory
 	replying sync.WaitGroup
+	idle     chan func() // goroutines of spawn wait here
 
 	mu        sync.Mutex
 	cause     error // the first thing that went wrong
@@ -74,7 +75,7 @@ type Engine struct {
 
 // New makes an engine that is cut off when ctx ends.
 func New(ctx context.Context, c Config) *Engine {
-	e := &Engine{Config: c, lent: map[uint64]*entry{}}
+	e := &Engine{Config: c, lent: map[uint64]*entry{}, idle: make(chan func())}
 	e.memory.room, e.memory.estimate = c.Room, c.Room/firstCalls
 	e.ctx, e.cut = context.WithCancel(ctx)
 	e.stopping, e.stop = context.WithCancel(e.ctx)
@@ -139,6 +140,31 @@ func (e *Engine) Close() {
 		}
 	})
 	e.cut()
+}
+
+// spawn is group.Go on a goroutine that has worked before, if one is idle. A new one has to grow its stack for each call to
+// a plugin, which is a tenth of all that a small batch costs.
+func (e *Engine) spawn(group *sync.WaitGroup, work func()) {
+	group.Add(1)
+	next := func() {
+		defer group.Done()
+		work()
+	}
+	select {
+	case e.idle <- next:
+		return
+	default:
+	}
+	go func() {
+		for {
+			next()
+			select {
+			case next = <-e.idle:
+			case <-e.ctx.Done():
+				return
+			}
+		}
+	}()
 }
 
 // eachConsumer works on all at once, since each may have to wait for the broker.

@@ -225,7 +225,7 @@ func (l *loop) execute(tasks []*task) {
 		return
 	}
 	gathering, done := context.WithTimeout(l.waiting, gatherTime)
-	l.work.Go(func() {
+	l.engine.spawn(&l.work, func() {
 		defer done()
 		finished := l.executeTogether(tasks)
 		l.mu.Lock()
@@ -251,7 +251,7 @@ func (l *loop) executeTogether(tasks []*task) []*task {
 
 func (l *loop) executeAlone(tasks []*task) {
 	for _, t := range tasks {
-		l.work.Go(func() { l.check(l.engine.process(l.ctx, []*task{t}, &l.Processing, l.finished)) })
+		l.engine.spawn(&l.work, func() { l.check(l.engine.process(l.ctx, []*task{t}, &l.Processing, l.finished)) })
 	}
 }
 

@@ -45,7 +45,7 @@ func (l *loop) put(tasks []*task) error {
 	o.tasks, o.bytes = append(o.tasks, tasks...), o.bytes+bytes
 	if l.mu.Broadcast(); !o.busy {
 		o.busy = true
-		l.work.Go(l.deliverAll)
+		l.engine.spawn(&l.work, l.deliverAll)
 	}
 	waiting, rounds := l.ctx, o.rounds
 	switch {

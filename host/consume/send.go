@@ -103,11 +103,11 @@ func (e *Engine) Reply(replies []*pb.Reply) error {
 	}
 	for to, group := range groups {
 		target := &pb.Target{Name: to.name, Exchange: to.exchange, Topic: to.topic, Create: to.create, Fixed: to.fixed}
-		e.replying.Go(func() {
+		e.spawn(&e.replying, func() {
 			_, _ = e.sendOnce(e.ctx, target, group, replyRefused)
 			done, rest := partition(group, (*entry).allSent)
 			for _, one := range rest {
-				e.replying.Go(func() {
+				e.spawn(&e.replying, func() {
 					if e.send(e.ctx, target, []*entry{one}, replyRefused) == nil {
 						_ = e.concludeLent([]*entry{one}) // the engine has its error
 					}
