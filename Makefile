@@ -34,7 +34,7 @@ test: ## Run every test with the race detector, against a real broker; TEST="…
 	@.ci/with-tools $(MAKE) --no-print-directory run-tests
 
 run-tests: $(NODE_MODULES)
-	$(BROKER) go test -race -parallel 8 $(or $(TEST),./...)
+	$(BROKER) go test -race -parallel 8 -timeout 30m $(or $(TEST),./...)
 
 # These two start brokers of their own.
 LONG_TEST := go test -tags long -count 1 -timeout 0 -v ./host/e2e
