@@ -106,15 +106,15 @@ func Acquire(ctx context.Context, hosts Hosts, name string) (Lease, error) {
 		if lease != nil || errors.Is(err, ErrClosed) {
 			return lease, err
 		}
-		var retry <-chan time.Time
+		retry := 10 * time.Second // in case this host has missed a change
 		if err != nil {
-			retry = time.After(time.Second)
+			retry = time.Second
 		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-changed:
-		case <-retry:
+		case <-time.After(retry):
 		}
 	}
 }

@@ -39,8 +39,9 @@ func (h heartbeat) says(other heartbeat) bool {
 // keepBeating sends heartbeats and looks at the other hosts until the store closes.
 func (m *member) keepBeating() {
 	type view struct {
-		leases   uint64
-		graceful bool
+		leases uint64
+		// graceEnded is a time and not a flag, since a late answer can begin another grace between two looks.
+		graceEnded time.Time
 	}
 	var seen view
 	for tick := time.Tick(beatInterval); ; {
@@ -64,7 +65,11 @@ func (m *member) keepBeating() {
 		ctx, cancel := context.WithTimeout(m.life, beatInterval)
 		if info, err := m.leaseTable.open(ctx); err == nil {
 			m.mu.Lock()
-			if now := (view{info.State.LastSeq, time.Now().Before(m.graceUntil)}); now != seen {
+			now := view{leases: info.State.LastSeq}
+			if time.Now().After(m.graceUntil) {
+				now.graceEnded = m.graceUntil
+			}
+			if now != seen {
 				seen = now
 				m.broadcast()
 			}
