@@ -23,6 +23,7 @@ import (
 var (
 	chaosFaults   = flag.Int("faults", 100, "the least number of faults in each fault run")
 	chaosMessages = flag.Int("messages", 500_000, "the least number of messages in each fault run")
+	chaosWithin   = flag.Duration("within", 0, "a fault run that has not reached its counts by then fails, after checking its ledger; 0 is no limit")
 	chaosRate     = flag.Int("rate", 700, "messages a second, in a fault run or the soak")
 	chaosOnly     = flag.String("only", "", "a regular expression that picks the faults by name, but not the outages around them")
 	chaosFlurries = flag.Bool("flurries", false, "each fault is three short ones, with no time to recover between them")
@@ -36,7 +37,7 @@ func newClusterRig(t *testing.T) (*rig, rabbitCluster) {
 
 // longOrdeal has faults that can outlast a lease and the broker's idle timeout. The slowest come half as often as the rest.
 func longOrdeal(nodes rabbitCluster, more ...fault) ordeal {
-	o := ordeal{kinds: slices.Concat(commonFaults, more), faults: *chaosFaults, messages: *chaosMessages, rate: *chaosRate}
+	o := ordeal{kinds: slices.Concat(commonFaults, more), faults: *chaosFaults, messages: *chaosMessages, within: *chaosWithin, rate: *chaosRate}
 	if *chaosFlurries {
 		o.kinds, o.outages, o.longest = []fault{flurryOf(o.kinds)}, sinkOutages, 400*time.Millisecond
 		return o
@@ -50,7 +51,7 @@ func longOrdeal(nodes rabbitCluster, more ...fault) ordeal {
 		nodes.outage("broker node is stopped", stopNode),
 	})
 	o.outages = append(slices.Repeat(o.outages, 2), nodes.outage("broker node is killed", killNode))
-	o.longest = 12 * time.Second
+	o.longest = 10 * time.Second
 	return o
 }
 

@@ -31,7 +31,10 @@ func (l *lane) produce(ctx context.Context, urls []string, rate int) error {
 			if p.channel != nil {
 				l.resent += len(messages)
 			}
-			if p.hangUp(); time.Now().After(deadline) {
+			// While faults go on, a node may take any time to come back.
+			if p.hangUp(); ctx.Err() == nil {
+				deadline = time.Now().Add(chaosPatience)
+			} else if time.Now().After(deadline) {
 				return fmt.Errorf("producing for %s: %w", l.name, err)
 			}
 		}

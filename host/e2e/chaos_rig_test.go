@@ -303,8 +303,10 @@ func (r *rig) awaitIdle() {
 					n += must(c.QueueDeclarePassive(l.target(), true, false, false, false, nil)).Messages
 				}
 			}
-			if r.anyService(func(s status) bool { return s.InFlight > 0 }) {
-				n++
+			for _, h := range r.hosts {
+				for _, s := range h.statuses() {
+					n += s.InFlight
+				}
 			}
 			return n
 		}

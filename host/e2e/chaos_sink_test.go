@@ -112,7 +112,7 @@ func (s *httpSink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // targetLength is all that a lane's target queue holds. It rejects any more.
-const targetLength = 10
+const targetLength = 20
 
 // drain is the slow consumer of a lane's target queue.
 type drain struct {

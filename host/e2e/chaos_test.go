@@ -22,7 +22,8 @@ type ordeal struct {
 	outages []outage // one is under way during each fault, and counts as a fault too
 	// It goes on until all three are reached. A round is one fault with its outage.
 	rounds, faults, messages int
-	rate                     int // messages a second
+	within                   time.Duration // that they have to be reached, unless it is 0
+	rate                     int           // messages a second
 	longest                  time.Duration
 }
 
@@ -46,6 +47,10 @@ func (r *rig) endure(o ordeal) []string {
 	nextFault, nextOutage := deal(r.random, o.kinds), deal(r.random, append(slices.Clone(o.outages), noOutage))
 	recoveries, count := map[string][]time.Duration{}, 0
 	for round := 0; round < o.rounds || count < o.faults || r.sent() < o.messages; round++ {
+		if o.within > 0 && time.Since(began) > o.within {
+			r.t.Errorf("only %d faults and %d messages within %v", count, r.sent(), o.within)
+			break
+		}
 		f, during := nextFault(), noOutage
 		if !f.alone {
 			during = nextOutage()

@@ -16,7 +16,7 @@ import (
 )
 
 // bootPatience is how long a node may take to start on a busy machine.
-const bootPatience = 3 * time.Minute
+const bootPatience = 5 * time.Minute
 
 // Node is a RabbitMQ node that belongs to one test, which may therefore stop it or raise alarms on it.
 type Node struct {
