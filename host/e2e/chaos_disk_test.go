@@ -61,9 +61,11 @@ func (d disk) fill() (free func()) {
 }
 
 func TestChaosOfASmallDiskThatFillsUp(t *testing.T) {
-	rabbit, disk := brokertest.NewRabbit(t), newDisk(t, "220m") // the copies of the plugins take nearly half
+	node := brokertest.StartNode(t)
+	rabbit, disk := node.Rabbit(), newDisk(t, "220m") // the copies of the plugins take nearly half
 	queue := rabbit.Queue("classic")
-	g := newGateway(t, serviceOf(t, "s", "QUEUE_LISTENER", obj{"sourceName": queue, "diffusionTopicTemplate": "series"},
+	g := newGateway(t, serviceOf(t, "s", "QUEUE_LISTENER",
+		obj{"amqpServerConnection": obj{"connectionUrl": node.URL}, "sourceName": queue, "diffusionTopicTemplate": "series"},
 		obj{"topicProperties": obj{"timeSeries": true, "timeSeriesRetainedRange": "limit 100"}}))
 	disk.holdDataOf(g)
 	g.start()
