@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -80,7 +81,7 @@ func (r *rig) audit(accounts ...func(*lane) *account) (breaches []string) {
 			if a == nil {
 				continue
 			}
-			b := a.balance(sent, l.stranded)
+			b := a.balance(sent, slices.Concat(l.stranded, l.unconfirmed))
 			fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t\n",
 				l.name, sent, l.resent, a.place, len(a.found)-b.repeats, len(b.lost), len(b.misplaced), len(b.outdated), len(b.late), b.overtaken, b.repeats)
 			for _, breach := range b.breaches() {

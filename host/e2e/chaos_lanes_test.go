@@ -31,12 +31,13 @@ type lane struct {
 	// plain, if set, has the properties of the lane's many plain topics. Otherwise it has one time series, of its name.
 	plain obj
 
-	queue    string       // what the service consumes
-	sent     atomic.Int64 // the broker has confirmed the numbers below this
-	resent   int          // sent again for want of a confirmation, which may show as duplicates
-	stranded []span
-	http     *httpSink
-	drain    *drain
+	queue       string       // what the service consumes
+	sent        atomic.Int64 // the broker has confirmed the numbers below this
+	resent      int          // sent again for want of a confirmation, which may show as duplicates
+	unconfirmed []span       // the batches that those were in
+	stranded    []span
+	http        *httpSink
+	drain       *drain
 }
 
 const documentsPerEnvelope = 5

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -30,6 +31,10 @@ func (l *lane) produce(ctx context.Context, urls []string, rate int) error {
 			}
 			if p.channel != nil {
 				l.resent += len(messages)
+				// The broker may have refused one and taken the next, so these have no order in the queue.
+				if unconfirmed := (span{from, from + count - 1}); !slices.Contains(l.unconfirmed, unconfirmed) {
+					l.unconfirmed = append(l.unconfirmed, unconfirmed)
+				}
 			}
 			// While faults go on, a node may take any time to come back.
 			if p.hangUp(); ctx.Err() == nil {
@@ -95,8 +100,11 @@ func (p *producer) publish(messages []amqp091.Publishing) (int, error) {
 			return 0, err
 		}
 	}
+	// A quorum queue that changes its leader may never answer.
+	ctx, cancel := context.WithTimeout(context.Background(), chaosPatience/2)
+	defer cancel()
 	for i, confirmation := range confirmations {
-		if !confirmation.Wait() {
+		if taken, _ := confirmation.WaitContext(ctx); !taken {
 			return i, errors.New("the broker did not confirm a message")
 		}
 	}
