@@ -393,7 +393,7 @@ func TestAnUnfitNATSServerIsNamed(t *testing.T) {
 		if g.launch(); g.wait() == 0 {
 			t.Errorf("exit 0 where it should say %q", remedy)
 		}
-		contains(t, g.log(), "NATS", remedy)
+		contains(t, g.log(), "cannot serve Sluice", remedy)
 	}
 }
 
