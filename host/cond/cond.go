@@ -1,4 +1,5 @@
-// Package cond has a mutex whose holder can wait for a change, for as long as a context lasts.
+// Package cond has a mutex whose holder can wait for a change, for as long as a context lasts, and the two ways
+// to use a channel without waiting.
 package cond
 
 import (
@@ -53,4 +54,22 @@ func (m *Mutex) Await(ctx context.Context, done func() bool) error {
 	m.Lock()
 	defer m.Unlock()
 	return m.Wait(ctx, done)
+}
+
+// Signal wakes the reader of a channel with room for one, unless that is already under way.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Closed tells whether a channel that is never sent on has been closed.
+func Closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

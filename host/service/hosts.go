@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/lifecycle"
 	"github.com/sluice-gateway/sluice/host/store"
 )
@@ -15,7 +16,7 @@ func (s *service) leaseName() string { return "service/" + s.config.Name }
 
 // takeLease gives lifecycle.ErrStandby if another host has it.
 func (s *service) takeLease(ctx context.Context) (err error) {
-	if s.lease != nil && !closed(s.lease.Lost()) {
+	if s.lease != nil && !cond.Closed(s.lease.Lost()) {
 		return nil
 	}
 	if s.lease, err = s.set.store.TryAcquire(ctx, s.leaseName()); s.lease != nil || err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/config"
 )
 
@@ -63,7 +64,7 @@ func (as Assembler) beginAll(ctx context.Context, services []*config.Service) (p
 		case <-p.done:
 		case <-ctx.Done():
 		}
-		if !closed(p.done) {
+		if !cond.Closed(p.done) {
 			continue
 		}
 		if faults, ok := errors.AsType[config.Faults](p.err); ok {

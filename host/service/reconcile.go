@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/host/broker"
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/config"
 	"github.com/sluice-gateway/sluice/host/lifecycle"
 )
@@ -123,7 +124,7 @@ func (s *Set) reconcile(ctx context.Context, c *config.Config, begun pendingAsse
 	}
 	shared := s.connections(c, sharedDocuments)
 
-	maps.DeleteFunc(s.removed, func(_ string, old *service) bool { return closed(old.done) })
+	maps.DeleteFunc(s.removed, func(_ string, old *service) bool { return cond.Closed(old.done) })
 	services := map[string]*service{}
 	var order, started []*service
 	for _, wanted := range s.wanted(c, documents) {

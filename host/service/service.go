@@ -213,12 +213,3 @@ func (s *Set) outageChanged(name string) {
 		service.showLive(len(service.status().PauseReasons) == 0)
 	}
 }
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -109,13 +110,8 @@ func (l *lease) end() {
 }
 
 func checkLease(l store.Lease) error {
-	if l == nil {
-		return nil
-	}
-	select {
-	case <-l.Lost():
+	if l != nil && cond.Closed(l.Lost()) {
 		return store.ErrFenced
-	default:
-		return nil
 	}
+	return nil
 }

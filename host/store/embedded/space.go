@@ -11,6 +11,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/sluice-gateway/sluice/host/cond"
 )
 
 const (
@@ -132,7 +134,7 @@ func (s *Store) mayGrow(size int) error {
 		err = fmt.Errorf("the store has no room left: it uses %d bytes, and needs the rest of the %d of host.nats.maxStoreBytes for its own work; raise that, or remove topics", used, limit)
 	}
 	if err != nil {
-		signal(s.space.short)
+		cond.Signal(s.space.short)
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -43,7 +44,7 @@ func (s *Store) Update(_ context.Context, name string, edit func(old []byte) ([]
 		return err
 	}
 	defer s.watchers.Range(func(changes, _ any) bool {
-		signal(changes.(chan struct{}))
+		cond.Signal(changes.(chan struct{}))
 		return true
 	})
 	return s.disk.write(func(batch *pebble.Batch) error {
@@ -73,12 +74,4 @@ func (s *Store) Watch(ctx context.Context) (<-chan struct{}, error) {
 	s.watchers.Store(changes, nil)
 	context.AfterFunc(ctx, func() { s.watchers.Delete(changes) })
 	return changes, nil
-}
-
-// signal wakes the reader of a channel with room for one, unless that is already under way.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -79,7 +80,7 @@ func (st *stream) conditions(records []store.Record, stored map[string]uint64) (
 	for i := range records {
 		switch r := &records[i]; {
 		case r.Lease != nil && !slices.Contains(leases, r.Lease):
-			if leases = append(leases, r.Lease); isLost(r.Lease) {
+			if leases = append(leases, r.Lease); cond.Closed(r.Lease.Lost()) {
 				return nil, store.ErrFenced
 			}
 			if f := st.fences[r.Lease]; f != nil {

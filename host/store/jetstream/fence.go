@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -37,7 +38,7 @@ func (s *Store) OpenLog(ctx context.Context, log store.Log, service string, held
 		return withCause(ctx, err)
 	}
 	st.committing.Lock()
-	maps.DeleteFunc(st.fences, func(l store.Lease, _ *fence) bool { return isLost(l) })
+	maps.DeleteFunc(st.fences, func(l store.Lease, _ *fence) bool { return cond.Closed(l.Lost()) })
 	st.fences[held] = f
 	st.committing.Unlock()
 	// The last holder may have written until now, and the order of its values counts.
@@ -46,7 +47,7 @@ func (s *Store) OpenLog(ctx context.Context, log store.Log, service string, held
 
 // raise makes the fence's term the last on its subject, and notes that message's sequence.
 func (st *stream) raise(ctx context.Context, f *fence) error {
-	for !isLost(f.lease) {
+	for !cond.Closed(f.lease.Lost()) {
 		m, err := st.client.askLeader(ctx, st.name, lookup{LastFor: f.subject})
 		var term uint64
 		if err == nil && m.sequence != 0 {

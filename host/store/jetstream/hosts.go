@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -51,7 +52,7 @@ func newMember(life context.Context, c *client) *member {
 // ID names this host process.
 func (m *member) ID() string { return m.self.ID }
 
-func (m *member) wake() { signal(m.wakes) }
+func (m *member) wake() { cond.Signal(m.wakes) }
 
 func (m *member) join(ctx context.Context) error {
 	for _, t := range []*table{m.leaseTable, m.hostTable} {

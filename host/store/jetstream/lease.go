@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -33,15 +34,6 @@ type holder struct {
 // Lost closes when the lease ends, for whatever reason. That is before another host can take it.
 func (l *lease) Lost() <-chan struct{} { return l.lost }
 
-func isLost(l store.Lease) bool {
-	select {
-	case <-l.Lost():
-		return true
-	default:
-		return false
-	}
-}
-
 // Release lets another host take over at once.
 func (l *lease) Release() {
 	m := l.member
@@ -64,7 +56,7 @@ func (m *member) TryAcquire(ctx context.Context, name string) (store.Lease, erro
 		m.forget(l, err != nil)
 		return nil, err
 	}
-	if isLost(l) {
+	if cond.Closed(l.Lost()) {
 		return nil, fmt.Errorf("lost touch with NATS while taking the lease %q", name)
 	}
 	return l, nil

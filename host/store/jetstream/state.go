@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice-gateway/sluice/host/cond"
 	"github.com/sluice-gateway/sluice/host/store"
 )
 
@@ -57,7 +58,7 @@ func (s *state) List(ctx context.Context, prefix string) (map[string][]byte, err
 func (s *state) Watch(ctx context.Context) (<-chan struct{}, error) {
 	c := s.table.client
 	changes := make(chan struct{}, 1)
-	subscription, err := c.conn.Subscribe(c.Subject("changed"), func(*nats.Msg) { signal(changes) })
+	subscription, err := c.conn.Subscribe(c.Subject("changed"), func(*nats.Msg) { cond.Signal(changes) })
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +76,7 @@ func (s *state) Watch(ctx context.Context) (<-chan struct{}, error) {
 			}
 			if now, err := s.version(ctx); err == nil && now != seen {
 				seen = now
-				signal(changes)
+				cond.Signal(changes)
 			}
 		}
 	}()
@@ -90,12 +91,4 @@ func (s *state) version(ctx context.Context) (stateVersion, error) {
 		return stateVersion{}, err
 	}
 	return stateVersion{info.State.LastSeq, s.table.client.conn.Stats().Reconnects}, nil
-}
-
-// signal wakes the reader of a channel with room for one, unless that is already under way.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
